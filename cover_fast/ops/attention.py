@@ -1,0 +1,81 @@
+"""Additive attention: its checks, its choice of kernel and its autograd rule."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cover_fast.ops import kernels, reference
+from cover_fast.ops.arguments import check_mask, check_shape, unify, without_autocast
+from cover_fast.ops.autograd import reference_gradients
+
+
+def additive_attention(
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    backend: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Bahdanau's attention: `weights = softmax(v . tanh(query + keys))`, `weights @ values`.
+
+    The kernels never store the [B, Q, T, A] tensor of sums. Masked keys and values may hold
+    anything. Their weights are exactly zero, and a sentence masked whole has a context of zero.
+
+    Args:
+        query: [B, Q, A]. Q is beams, or target steps.
+        keys: [B, T, A].
+        values: [B, T, D].
+        v: [A].
+        mask: [B, T] bool, true to attend.
+        backend: for this call, in place of the one in force (see `use_backend`).
+
+    Returns:
+        The context [B, Q, D] and the weights [B, Q, T], both differentiable.
+    """
+    check_shape("query", query, "B", "Q", "A")
+    batch, _, width = query.shape
+    check_shape("keys", keys, batch, "T", width)
+    check_shape("values", values, batch, keys.size(1), "D")
+    check_shape("v", v, width)
+    query, keys, values, v = unify({"query": query, "keys": keys, "values": values, "v": v})
+    if mask is not None:
+        check_mask(mask, keys)
+
+    family = kernels.choose("additive_attention", query, backend)
+    run = reference.additive_attention if family is None else family.additive_attention.default
+    with without_autocast(query.device):
+        return run(query, keys, values, v, mask)
+
+
+def register_rules(family: Any) -> None:
+    """Gives a family's `additive_attention` its fake-tensor and autograd rules."""
+
+    @torch.library.register_fake(family.additive_attention.default)
+    def _(query: Tensor, _keys: Tensor, values: Tensor, _v: Tensor, _mask: Any) -> Any:
+        (batch, queries, _), (_, steps, value_width) = query.shape, values.shape
+        return query.new_empty(batch, queries, value_width), query.new_empty(batch, queries, steps)
+
+    @torch.library.register_fake(family.additive_attention_backward.default)
+    def _(_grad_context: Tensor, _grad_weights: Tensor, _weights: Tensor, *inputs: Tensor) -> Any:
+        return tuple(x.new_empty(x.shape) for x in inputs[:4])
+
+    def save(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.save_for_backward(output[1], *inputs)
+
+    def backward(ctx: Any, *grad_outputs: Tensor) -> Any:
+        weights, *inputs, mask = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            run = partial(reference.additive_attention, mask=mask)
+            return *reference_gradients(run, inputs, grad_outputs), None
+        kernel = family.additive_attention_backward.default
+        return *kernel(*grad_outputs, weights, *inputs, mask), None
+
+    torch.library.register_autograd(family.additive_attention.default, backward, setup_context=save)
+
+
+if kernels.CPU.problem is None:
+    register_rules(kernels.CPU.ops)

@@ -1,0 +1,122 @@
+"""The residual convolution stack: its checks, its choice of kernel and its autograd rule."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cover_fast.ops import kernels, reference
+from cover_fast.ops.arguments import check_shape, checked_lengths, unify, without_autocast
+from cover_fast.ops.autograd import reference_gradients
+
+
+def conv_stack(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor],
+    lengths: Tensor | Sequence[int] | None = None,
+    *,
+    activation: str = "relu",
+    backend: str | None = None,
+) -> Tensor:
+    """Applies `x = x + activation(conv1d(x, weight, bias))` once for each weight.
+
+    Positions past a sentence's end count as zero before and after every layer, whatever they hold,
+    so a sentence gives the same result alone and in any batch.
+
+    Args:
+        x: [B, T, C].
+        weights: each [C, C, K] as in `nn.Conv1d`, with K odd.
+        biases: each [C].
+        lengths: [B] integers from 0 to T, in any order, on any device. None means T for all.
+        activation: `relu`, `tanh` or `sigmoid`.
+        backend: for this call, in place of the one in force (see `use_backend`).
+
+    Returns:
+        [B, T, C], zero past each length.
+    """
+    check_activation(activation)
+    x, *parameters = unify(_checked_tensors(x, weights, biases))
+    if lengths is not None:
+        lengths = checked_lengths(lengths, x.size(0), x.size(1)).to(x.device)
+        if not parameters:
+            return reference.keep(x, reference.length_mask(lengths, x.size(1)))
+
+    family = kernels.choose("conv_layer", x, backend)
+    with without_autocast(x.device):
+        for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
+            if family is None:
+                x = reference.conv_layer(x, weight, bias, lengths, activation)
+            else:
+                wanted = x.requires_grad or weight.requires_grad or bias.requires_grad
+                keep_slope = wanted and torch.is_grad_enabled()
+                x, _ = family.conv_layer.default(x, weight, bias, lengths, activation, keep_slope)
+    return x
+
+
+def check_activation(activation: str) -> None:
+    if activation not in reference.ACTIVATIONS:
+        choices = ", ".join(reference.ACTIVATIONS)
+        raise ValueError(f"activation must be one of {choices}, got {activation!r}")
+
+
+def _checked_tensors(
+    x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor]
+) -> dict[str, Tensor]:
+    check_shape("x", x, "B", "T", "C")
+    channels = x.size(2)
+    if channels == 0:
+        raise ValueError(f"x must have at least one channel, got {list(x.shape)}")
+    if len(weights) != len(biases):
+        raise ValueError(f"biases must number {len(weights)} like weights, got {len(biases)}")
+    tensors = {"x": x}
+    for i, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
+        check_shape(f"weights[{i}]", weight, channels, channels, "K")
+        check_shape(f"biases[{i}]", bias, channels)
+        if weight.size(2) % 2 == 0:
+            raise ValueError(f"weights[{i}] must have an odd kernel size, got {weight.size(2)}")
+        tensors[f"weights[{i}]"], tensors[f"biases[{i}]"] = weight, bias
+    return tensors
+
+
+def register_rules(family: Any) -> None:
+    """Gives a family's `conv_layer` its fake-tensor and autograd rules.
+
+    The op's second result is the activation's slope, kept for the backward kernel on request.
+    """
+
+    @torch.library.register_fake(family.conv_layer.default)
+    def _(x: Tensor, _w: Tensor, _b: Tensor, _n: Any, _a: str, keep_slope: bool) -> Any:
+        return x.new_empty(x.shape), x.new_empty(x.shape if keep_slope else 0)
+
+    @torch.library.register_fake(family.conv_layer_backward.default)
+    def _(_grad: Tensor, _slope: Tensor, x: Tensor, weight: Tensor, _lengths: Any) -> Any:
+        return x.new_empty(x.shape), x.new_empty(weight.shape), x.new_empty(x.size(2))
+
+    def save(ctx: Any, inputs: Any, output: Any) -> None:
+        x, weight, bias, lengths, ctx.activation, _ = inputs
+        ctx.save_for_backward(x, weight, bias, lengths, output[1])
+        ctx.mark_non_differentiable(output[1])
+        ctx.set_materialize_grads(False)
+
+    def backward(ctx: Any, grad_y: Tensor | None, _: None) -> Any:
+        x, weight, bias, lengths, slope = ctx.saved_tensors
+        if grad_y is None:
+            return (None,) * 6
+        if torch.is_grad_enabled():
+            grads = reference_gradients(
+                partial(reference.conv_layer, lengths=lengths, activation=ctx.activation),
+                (x, weight, bias),
+                (grad_y,),
+            )
+        else:
+            grads = family.conv_layer_backward.default(grad_y, slope, x, weight, lengths)
+        return *grads, None, None, None
+
+    torch.library.register_autograd(family.conv_layer.default, backward, setup_context=save)
+
+
+if kernels.CPU.problem is None:
+    register_rules(kernels.CPU.ops)

@@ -1,0 +1,56 @@
+// What the kernels need from their host: threads, a BLAS and scratch memory.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <new>
+
+namespace cover_fast::cpu {
+
+int64_t thread_count();
+
+void run_parallel(int64_t count, int64_t grain, void (*run)(int64_t, int64_t, const void*),
+                  const void* body);
+
+// Calls body(begin, end) on disjoint ranges that cover 0..count. `cost` is a rough count of the
+// floats that one item touches: work too small to repay waking a thread stays on the caller's.
+template <class Body>
+void parallel_for(int64_t count, int64_t cost, const Body& body) {
+  constexpr int64_t kWorthAThread = 1 << 14;
+  const auto run = [](int64_t begin, int64_t end, const void* erased) {
+    (*static_cast<const Body*>(erased))(begin, end);
+  };
+  run_parallel(count, 1 + kWorthAThread / (cost + 1), run, &body);
+}
+
+struct Matrix {
+  const float* data;
+  int64_t rows, columns, row_stride, column_stride;
+
+  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+};
+
+inline Matrix dense(const float* data, int64_t rows, int64_t columns) {
+  return {data, rows, columns, columns, 1};
+}
+
+// out = a b, dense. It takes every thread, or only the caller's inside a parallel_for.
+void matmul(const Matrix& a, const Matrix& b, float* out);
+
+// Uninitialised floats that start on a cache line.
+class Scratch {
+ public:
+  explicit Scratch(int64_t count)
+      : data_(static_cast<float*>(::operator new(count * sizeof(float), kAlignment))) {}
+
+  float* data() const { return data_.get(); }
+
+ private:
+  static constexpr std::align_val_t kAlignment{64};
+  struct Free {
+    void operator()(float* data) const { ::operator delete(data, kAlignment); }
+  };
+  std::unique_ptr<float, Free> data_;
+};
+
+}  // namespace cover_fast::cpu

@@ -1,0 +1,78 @@
+// What both convolution algorithms share: the walk over a batch that leaves its padding out, and
+// the elementwise work on either side of the products.
+#pragma once
+
+#include "functions.h"
+
+namespace cover_fast::cpu::COVER_FAST_ISA {
+
+// A position inside a sentence.
+struct Place {
+  int64_t row;  // in the padded [batch * steps] layout
+  int64_t step, length;
+
+  bool reaches(int64_t shift) const { return step + shift >= 0 && step + shift < length; }
+};
+
+// Every `stride`-th position of each sentence, in order.
+inline std::vector<Place> places(const ConvInputs& conv, int64_t stride) {
+  std::vector<Place> found;
+  for (int64_t b = 0; b < conv.batch; ++b) {
+    for (int64_t t = 0; t < conv.lengths[b]; t += stride) {
+      found.push_back({b * conv.steps + t, t, conv.lengths[b]});
+    }
+  }
+  return found;
+}
+
+inline void zero_padding(const ConvInputs& conv, float* out) {
+  const int64_t sentence = conv.steps * conv.channels;
+  parallel_for(conv.batch, sentence, [&](int64_t begin, int64_t end) {
+    for (int64_t b = begin; b < end; ++b) {
+      std::fill(out + b * sentence + conv.lengths[b] * conv.channels, out + (b + 1) * sentence, 0);
+    }
+  });
+}
+
+// Turns one vector of convolution sums into the layer's output.
+template <class Lanes>
+inline void finish(const ConvForward& conv, int64_t row, int64_t channel, Vec sums, Lanes lanes) {
+  const Vec z = sums + load(conv.bias + channel, lanes);
+  Vec branch, slope;
+  if (conv.activation == Activation::kRelu) {
+    branch = at_least(z, Vec{});
+    slope = z <= 0.f ? Vec{} : splat(1);
+  } else if (conv.activation == Activation::kTanh) {
+    branch = tanh(z);
+    slope = 1.f - branch * branch;
+  } else {
+    branch = sigmoid(z);
+    slope = branch * (1.f - branch);
+  }
+  const int64_t at = row * conv.channels + channel;
+  store(conv.y + at, load(conv.x + at, lanes) + branch, lanes);
+  if (conv.slope) store(conv.slope + at, slope, lanes);
+}
+
+// The gradient of one vector of convolution sums.
+template <class Lanes>
+inline Vec grad_sums(const ConvBackward& conv, int64_t row, int64_t channel, Lanes lanes) {
+  const int64_t at = row * conv.channels + channel;
+  return load(conv.grad_y + at, lanes) * load(conv.slope + at, lanes);
+}
+
+// Threads take channels, not rows, so the order of this sum never changes. It is long, so it is
+// kept in double.
+inline void bias_gradient(const ConvBackward& conv) {
+  const std::vector<Place> rows = places(conv, 1);
+  parallel_for(conv.channels, rows.size(), [&](int64_t begin, int64_t end) {
+    std::vector<double> totals(end - begin);
+    for (const Place& place : rows) {
+      const int64_t at = place.row * conv.channels + begin;
+      for (int64_t c = 0; c < end - begin; ++c) totals[c] += conv.grad_y[at + c] * conv.slope[at + c];
+    }
+    std::copy(totals.begin(), totals.end(), conv.grad_bias + begin);
+  });
+}
+
+}  // namespace cover_fast::cpu::COVER_FAST_ISA

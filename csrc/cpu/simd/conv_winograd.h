@@ -1,0 +1,257 @@
+// A convolution of width 3 by Winograd's F(4, 3): six products for a tile of four positions, where
+// the direct way takes twelve.
+//
+//     sums = output^T ((weight w) * (input x))
+//
+// Summed over input channels, the middle is six matrix products, which go to the BLAS. The backward
+// pass applies the same three maps transposed, and saves the same half. A thread takes a panel of
+// channels from the weights' transform to the finished output, so transformed weights are used
+// while still in cache and never exist whole. No tile spans two sentences.
+#pragma once
+
+#include "conv_common.h"
+
+namespace cover_fast::cpu::COVER_FAST_ISA::winograd {
+
+constexpr int kTile = 4, kTaps = 3, kPoints = kTile + kTaps - 1;
+
+// Each maps a tile's positions, or a kernel's taps, to the six points.
+struct Maps {
+  float input[kPoints][kPoints], weight[kPoints][kTaps], output[kPoints][kTile];
+};
+
+// Toom-Cook: evaluation at five points and at infinity, and Lagrange interpolation. These points
+// are exact in binary and lose fewer digits than the customary 0, +-1, +-2.
+constexpr Maps toom_cook() {
+  constexpr int kFinite = kPoints - 1;
+  constexpr double at[kFinite] = {0, 0.625, -0.625, 1.5, -1.5};
+  Maps maps{};
+  for (int p = 0; p < kPoints; ++p) {
+    double polynomial[kPoints] = {1}, scale = 1;  // the product of (x - at[other])
+    for (int other = 0; other < kFinite; ++other) {
+      if (other == p) continue;
+      for (int i = kFinite; i >= 0; --i) {
+        polynomial[i] = (i > 0 ? polynomial[i - 1] : 0) - at[other] * polynomial[i];
+      }
+      if (p < kFinite) scale *= at[p] - at[other];
+    }
+    for (int i = 0; i < kPoints; ++i) maps.input[p][i] = polynomial[i];
+    double power = 1;
+    for (int i = 0; i < kTile && p < kFinite; power *= at[p], ++i) {
+      maps.output[p][i] = power;
+      if (i < kTaps) maps.weight[p][i] = power / scale;
+    }
+  }
+  maps.weight[kFinite][kTaps - 1] = maps.output[kFinite][kTile - 1] = 1;
+  return maps;
+}
+
+constexpr Maps kMaps = toom_cook();
+
+// Once unrolled, the maps' entries are constants and their zeros cost nothing.
+template <int kSize>
+[[gnu::always_inline]] inline void to_points(const float (&map)[kPoints][kSize],
+                                             const Vec (&in)[kSize], Vec (&out)[kPoints]) {
+  COVER_FAST_UNROLL
+  for (int p = 0; p < kPoints; ++p) {
+    out[p] = Vec{};
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kSize; ++i) {
+      if (map[p][i] != 0) out[p] += map[p][i] * in[i];
+    }
+  }
+}
+
+template <int kSize>
+[[gnu::always_inline]] inline void from_points(const float (&map)[kPoints][kSize],
+                                               const Vec (&in)[kPoints], Vec (&out)[kSize]) {
+  COVER_FAST_UNROLL
+  for (int i = 0; i < kSize; ++i) {
+    out[i] = Vec{};
+    COVER_FAST_UNROLL
+    for (int p = 0; p < kPoints; ++p) {
+      if (map[p][i] != 0) out[i] += map[p][i] * in[p];
+    }
+  }
+}
+
+// One dense [rows, columns] matrix for each point, laid over scratch space.
+struct Planes {
+  float* data;
+  int64_t rows, columns;
+
+  // The gap keeps the six from falling on the same cache sets.
+  static int64_t stride(int64_t rows, int64_t columns) { return round_up(rows * columns, 1024) + 144; }
+  static Scratch space(int64_t rows, int64_t columns) {
+    return Scratch(kPoints * stride(rows, columns));
+  }
+
+  float* plane(int p) const { return data + p * stride(rows, columns); }
+  Matrix matrix(int p) const { return dense(plane(p), rows, columns); }
+
+  template <class Lanes>
+  void get(int64_t row, int64_t column, Vec (&points)[kPoints], Lanes lanes) const {
+    COVER_FAST_UNROLL
+    for (int p = 0; p < kPoints; ++p) points[p] = load(plane(p) + row * columns + column, lanes);
+  }
+
+  template <class Lanes>
+  void put(int64_t row, int64_t column, const Vec (&points)[kPoints], Lanes lanes) const {
+    COVER_FAST_UNROLL
+    for (int p = 0; p < kPoints; ++p) store(plane(p) + row * columns + column, points[p], lanes);
+  }
+};
+
+// Row `t` of `out` from the tile's input channels, starting at `first`.
+inline void transform_input(const ConvInputs& conv, Place tile, int64_t first, Planes out,
+                            int64_t t) {
+  for_each_vector(out.columns, [&](int64_t c, auto lanes) {
+    Vec x[kPoints] = {}, points[kPoints];
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kPoints; ++i) {
+      if (!tile.reaches(i - 1)) continue;
+      x[i] = load(conv.x + (tile.row + i - 1) * conv.channels + first + c, lanes);
+    }
+    to_points(kMaps.input, x, points);
+    out.put(t, c, points, lanes);
+  });
+}
+
+// `weight` is the corner of a block as large as `out`.
+inline void transform_weights(const float* weight, int64_t channels, Planes out) {
+  for (int64_t row = 0; row < out.rows; ++row) {
+    for_each_vector(out.columns, [&](int64_t c, auto lanes) {
+      Vec taps[kTaps], points[kPoints];
+      load_triples(weight + (row * channels + c) * kTaps, taps, lanes);
+      to_points(kMaps.weight, taps, points);
+      out.put(row, c, points, lanes);
+    });
+  }
+}
+
+inline void collect_weight_gradient(Planes grad, int64_t channels, float* grad_weight) {
+  for (int64_t row = 0; row < grad.rows; ++row) {
+    for_each_vector(grad.columns, [&](int64_t c, auto lanes) {
+      Vec points[kPoints], taps[kTaps];
+      grad.get(row, c, points, lanes);
+      from_points(kMaps.weight, points, taps);
+      store_triples(grad_weight + (row * channels + c) * kTaps, taps, lanes);
+    });
+  }
+}
+
+// Calls body(first channel, width, weight space, tile space) on panels that divide evenly among
+// the threads. The spaces hold planes of [channels, width] and [tiles, width].
+template <class Body>
+void for_each_panel(int64_t channels, int64_t tiles, const Body& body) {
+  constexpr int64_t kWidest = 256;
+  const int64_t wanted = round_up(ceil_div(channels, kWidest), thread_count());
+  const int64_t width = round_up(ceil_div(channels, wanted), 16);
+  parallel_for(ceil_div(channels, width), tiles * channels * width, [&](int64_t begin, int64_t end) {
+    const Scratch weights = Planes::space(channels, width), sums = Planes::space(tiles, width);
+    for (int64_t first = begin * width; first < end * width; first += width) {
+      body(first, std::min(width, channels - first), weights.data(), sums.data());
+    }
+  });
+}
+
+// Transforming the weights costs about as much as this many rows of products.
+constexpr int64_t kOverheadRows = 64;
+
+inline bool pays(const ConvInputs& conv) {
+  int64_t rows = 0, tiles = 0;
+  for (int64_t b = 0; b < conv.batch; ++b) {
+    rows += conv.lengths[b];
+    tiles += ceil_div(conv.lengths[b], kTile);
+  }
+  return conv.taps == kTaps && tiles * kPoints + kOverheadRows < rows * kTaps;
+}
+
+inline void forward(const ConvForward& conv) {
+  const std::vector<Place> tiles = places(conv, kTile);
+  const int64_t count = tiles.size(), channels = conv.channels;
+
+  const Scratch input_space = Planes::space(count, channels);
+  const Planes input{input_space.data(), count, channels};
+  parallel_for(count, kPoints * channels, [&](int64_t begin, int64_t end) {
+    for (int64_t t = begin; t < end; ++t) transform_input(conv, tiles[t], 0, input, t);
+  });
+
+  // Panels of output channels.
+  for_each_panel(channels, count, [&](int64_t first, int64_t width, float* large, float* small) {
+    const Planes weights{large, width, channels}, products{small, count, width};
+    transform_weights(conv.weight + first * channels * kTaps, channels, weights);
+    for (int p = 0; p < kPoints; ++p) {
+      matmul(input.matrix(p), weights.matrix(p).transposed(), products.plane(p));
+    }
+    for (int64_t t = 0; t < count; ++t) {
+      const Place tile = tiles[t];
+      for_each_vector(width, [&](int64_t c, auto lanes) {
+        Vec points[kPoints], sums[kTile];
+        products.get(t, c, points, lanes);
+        from_points(kMaps.output, points, sums);
+        for (int i = 0; i < kTile && tile.reaches(i); ++i) {
+          finish(conv, tile.row + i, first + c, sums[i], lanes);
+        }
+      });
+    }
+  });
+}
+
+// A tile's window starts one position early and ends one late, so its first two positions also
+// lay in the previous window of the same sentence: those are added to, the rest begun.
+inline void collect_input_gradient(const ConvBackward& conv, Place tile, int64_t first, Planes grad,
+                                   int64_t t) {
+  for_each_vector(grad.columns, [&](int64_t c, auto lanes) {
+    Vec points[kPoints], window[kPoints];
+    grad.get(t, c, points, lanes);
+    from_points(kMaps.input, points, window);
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kPoints; ++i) {
+      if (!tile.reaches(i - 1)) continue;
+      const int64_t at = (tile.row + i - 1) * conv.channels + first + c;
+      const float* so_far = i < 2 && tile.step > 0 ? conv.grad_x : conv.grad_y;
+      store(conv.grad_x + at, load(so_far + at, lanes) + window[i], lanes);
+    }
+  });
+}
+
+inline void backward(const ConvBackward& conv) {
+  const std::vector<Place> tiles = places(conv, kTile);
+  const int64_t count = tiles.size(), channels = conv.channels;
+
+  bias_gradient(conv);
+  const Scratch grad_space = Planes::space(count, channels);
+  const Planes grad{grad_space.data(), count, channels};
+  parallel_for(count, kPoints * channels, [&](int64_t begin, int64_t end) {
+    for (int64_t t = begin; t < end; ++t) {
+      const Place tile = tiles[t];
+      for_each_vector(channels, [&](int64_t c, auto lanes) {
+        Vec sums[kTile] = {}, points[kPoints];
+        COVER_FAST_UNROLL
+        for (int i = 0; i < kTile; ++i) {
+          if (tile.reaches(i)) sums[i] = grad_sums(conv, tile.row + i, c, lanes);
+        }
+        to_points(kMaps.output, sums, points);
+        grad.put(t, c, points, lanes);
+      });
+    }
+  });
+
+  // Panels of input channels. Each space holds first an operand and then a result.
+  for_each_panel(channels, count, [&](int64_t first, int64_t width, float* large, float* small) {
+    const Planes weights{large, channels, width}, input{small, count, width};
+    transform_weights(conv.weight + first * kTaps, channels, weights);
+    for (int p = 0; p < kPoints; ++p) matmul(grad.matrix(p), weights.matrix(p), input.plane(p));
+    for (int64_t t = 0; t < count; ++t) {
+      collect_input_gradient(conv, tiles[t], first, input, t);
+      transform_input(conv, tiles[t], first, input, t);
+    }
+    for (int p = 0; p < kPoints; ++p) {
+      matmul(grad.matrix(p).transposed(), input.matrix(p), weights.plane(p));
+    }
+    collect_weight_gradient(weights, channels, conv.grad_weight + first * kTaps);
+  });
+}
+
+}  // namespace cover_fast::cpu::COVER_FAST_ISA::winograd
