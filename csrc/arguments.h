@@ -47,8 +47,7 @@ struct Placement {
 
   Placement with(ScalarType other) const { return {device, other}; }
 
-  // `tensor` itself, or a dense copy of it.
-  Tensor checked(const char* name, const Tensor& tensor, Shape shape) const {
+  void check(const char* name, const Tensor& tensor, Shape shape) const {
     if (!tensor.defined()) refuse(name, " must be a tensor, got None");
     if (!tensor.sizes().equals(shape)) {
       refuse(name, " must have shape ", describe(shape), ", got ", describe(tensor.sizes()));
@@ -57,11 +56,27 @@ struct Placement {
       refuse(name, " must have dtype ", dtype, ", got ", tensor.scalar_type());
     }
     if (!(tensor.device() == device)) refuse(name, " must be on the device of the other tensors");
+  }
+
+  // `tensor` itself, or a dense copy of it.
+  Tensor checked(const char* name, const Tensor& tensor, Shape shape) const {
+    check(name, tensor, shape);
     return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
+  }
+
+  template <class T>
+  T* writable(const char* name, const Tensor& tensor, Shape shape) const {
+    check(name, tensor, shape);
+    if (!tensor.is_contiguous()) refuse(name, " is written in place, and must be contiguous");
+    return static_cast<T*>(tensor.mutable_data_ptr());
   }
 
   Tensor empty(Shape shape) const { return torch::stable::empty(shape, dtype, std::nullopt, device); }
 };
+
+inline Placement cpu_floats() {
+  return {torch::stable::Device(torch::headeronly::DeviceType::CPU), ScalarType::Float};
+}
 
 template <class T>
 const T* input(const Tensor& tensor) {

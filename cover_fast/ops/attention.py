@@ -60,8 +60,10 @@ def register_rules(family: Any) -> None:
         return query.new_empty(batch, queries, value_width), query.new_empty(batch, queries, steps)
 
     @torch.library.register_fake(family.additive_attention_backward.default)
-    def _(_grad_context: Tensor, _grad_weights: Tensor, _weights: Tensor, *inputs: Tensor) -> Any:
-        return tuple(x.new_empty(x.shape) for x in inputs[:4])
+    def _(_grad_context: Tensor, _grad_weights: Tensor, _weights: Tensor, *inputs: Any) -> Any:
+        query, *others, _mask, query_only = inputs
+        grads = (x.new_empty(0 if query_only else x.shape) for x in others)
+        return query.new_empty(query.shape), *grads
 
     def save(ctx: Any, inputs: Any, output: Any) -> None:
         ctx.save_for_backward(output[1], *inputs)
@@ -72,7 +74,7 @@ def register_rules(family: Any) -> None:
             run = partial(reference.additive_attention, mask=mask)
             return *reference_gradients(run, inputs, grad_outputs), None
         kernel = family.additive_attention_backward.default
-        return *kernel(*grad_outputs, weights, *inputs, mask), None
+        return *kernel(*grad_outputs, weights, *inputs, mask, False), None
 
     torch.library.register_autograd(family.additive_attention.default, backward, setup_context=save)
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "activation.h"
+#include "cpu/matrix.h"
 
 namespace cover_fast::cpu {
 
@@ -54,9 +55,27 @@ struct AttentionBackward : AttentionInputs {
   const float* grad_context;
   const float* grad_weights;
   float* grad_query;
-  float* grad_keys;
+  float* grad_keys;  // if null, so are the next two, and only grad_query is written
   float* grad_values;
   float* grad_v;
+};
+
+struct CellForward {
+  int64_t rows, size;
+  float* gates;  // [rows, 4 * size]: sums in, activations out
+  const float* previous_c;
+  float* h;
+  float* c;
+};
+
+struct CellBackward {
+  int64_t rows, size;
+  const float* gates;  // activations
+  const float* previous_c;
+  const float* c;
+  const float* grad_h;
+  float* grad_c;      // that of c in, that of previous_c out
+  float* grad_gates;  // of the sums
 };
 
 struct Kernels {
@@ -64,6 +83,12 @@ struct Kernels {
   void (*conv_backward)(const ConvBackward&);
   void (*attention_forward)(const AttentionForward&);
   void (*attention_backward)(const AttentionBackward&);
+  void (*cell_forward)(const CellForward&);
+  void (*cell_backward)(const CellBackward&);
+  void (*matmul)(const Matrix& a, const Matrix& b, Target);
+  // `packed` holds b.rows * round_up(b.columns, kWidestPanel) floats, for this set's use alone.
+  void (*pack)(const Matrix& b, float* packed);
+  void (*matmul_packed)(const Matrix& a, const float* packed, int64_t columns, Target);
 };
 
 // One source, simd/, compiled once for each instruction set.

@@ -10,8 +10,7 @@
 namespace cover_fast::cpu {
 namespace {
 
-const Placement kFloat{torch::stable::Device(torch::headeronly::DeviceType::CPU),
-                       ScalarType::Float};
+const Placement kFloat = cpu_floats();
 
 // A copy, so that nothing can change a length between this check and its use.
 std::vector<int64_t> checked_lengths(const ConvArguments& args) {
@@ -85,25 +84,26 @@ std::tuple<Tensor, Tensor> additive_attention(const Tensor& query, const Tensor&
 std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
     const Tensor& any_grad_context, const Tensor& any_grad_weights, const Tensor& any_weights,
     const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& v,
-    const std::optional<Tensor>& mask) {
+    const std::optional<Tensor>& mask, bool query_only) {
   const AttentionArguments args(kFloat, query, keys, values, v, mask);
   const Tensor weights =
       kFloat.checked("weights", any_weights, {args.batch, args.queries, args.steps});
   const Tensor grad_weights = kFloat.checked("grad_weights", any_grad_weights, weights.sizes());
   const Tensor grad_context = kFloat.checked("grad_context", any_grad_context,
                                              {args.batch, args.queries, args.value_width});
-  const Tensor grad_query = kFloat.empty(query.sizes()), grad_keys = kFloat.empty(keys.sizes());
-  const Tensor grad_values = kFloat.empty(values.sizes()), grad_v = kFloat.empty(v.sizes());
+  const auto like = [&](const Tensor& x) { return query_only ? kFloat.empty({0}) : kFloat.empty(x.sizes()); };
+  const auto wanted = [&](const Tensor& grad) { return query_only ? nullptr : output<float>(grad); };
+  const Tensor grad_query = kFloat.empty(query.sizes());
+  const Tensor grad_keys = like(keys), grad_values = like(values), grad_v = like(v);
   kernels().attention_backward({pointers(args), input<float>(weights), input<float>(grad_context),
                                 input<float>(grad_weights), output<float>(grad_query),
-                                output<float>(grad_keys), output<float>(grad_values),
-                                output<float>(grad_v)});
+                                wanted(grad_keys), wanted(grad_values), wanted(grad_v)});
   return {grad_query, grad_keys, grad_values, grad_v};
 }
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY(cover_fast_cpu, m) {
+STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
   m.def(
       "conv_layer(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, str activation, "
       "bool keep_slope) -> (Tensor, Tensor)");
@@ -115,7 +115,7 @@ STABLE_TORCH_LIBRARY(cover_fast_cpu, m) {
       "-> (Tensor, Tensor)");
   m.def(
       "additive_attention_backward(Tensor grad_context, Tensor grad_weights, Tensor weights, "
-      "Tensor query, Tensor keys, Tensor values, Tensor v, Tensor? mask) "
+      "Tensor query, Tensor keys, Tensor values, Tensor v, Tensor? mask, bool query_only) "
       "-> (Tensor, Tensor, Tensor, Tensor)");
 }
 

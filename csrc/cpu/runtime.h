@@ -1,4 +1,4 @@
-// What the kernels need from their host: threads, a BLAS and scratch memory.
+// What the kernels need from their host: threads and scratch memory.
 #pragma once
 
 #include <cstdint>
@@ -23,25 +23,11 @@ void parallel_for(int64_t count, int64_t cost, const Body& body) {
   run_parallel(count, 1 + kWorthAThread / (cost + 1), run, &body);
 }
 
-struct Matrix {
-  const float* data;
-  int64_t rows, columns, row_stride, column_stride;
-
-  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
-};
-
-inline Matrix dense(const float* data, int64_t rows, int64_t columns) {
-  return {data, rows, columns, columns, 1};
-}
-
-// out = a b, dense. It takes every thread, or only the caller's inside a parallel_for.
-void matmul(const Matrix& a, const Matrix& b, float* out);
-
 // Uninitialised floats that start on a cache line.
 class Scratch {
  public:
   explicit Scratch(int64_t count)
-      : data_(static_cast<float*>(::operator new(count * sizeof(float), kAlignment))) {}
+      : data_(count ? static_cast<float*>(::operator new(count * sizeof(float), kAlignment)) : nullptr) {}
 
   float* data() const { return data_.get(); }
 

@@ -5,6 +5,7 @@
 #include "attention.h"
 #include "conv_direct.h"
 #include "conv_winograd.h"
+#include "lstm.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
@@ -19,6 +20,6 @@ inline void conv_backward(const ConvBackward& conv) {
   winograd::pays(conv) ? winograd::backward(conv) : direct::backward(conv);
 }
 
-const Kernels kKernels = {conv_forward, conv_backward, attention::forward, attention::backward};
+const Kernels kKernels = {conv_forward, conv_backward, attention::forward, attention::backward, lstm::forward, lstm::backward, matmul, pack_matrix, matmul_packed};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

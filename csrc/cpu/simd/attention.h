@@ -8,7 +8,7 @@
 #pragma once
 
 #include "functions.h"
-#include "products.h"
+#include "thin_products.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA::attention {
 
@@ -150,6 +150,7 @@ inline void backward_to_scores(const AttentionBackward& in, int64_t b, float* gr
     for (int64_t i = row; i < row + seen; ++i) grad_scores[i] = weights[i] * (grad_scores[i] - mean);
   }
 
+  if (!in.grad_values) return;
   for (int64_t t = 0; t < in.steps; ++t) {
     if (!attends(in, b, t)) std::fill_n(in.grad_values + value_row(t), width, 0);
   }
@@ -180,7 +181,7 @@ inline void backward_slice(const AttentionBackward& in, int64_t b, int64_t first
   for (int64_t t = 0, s = 0; t < in.steps; ++t) {
     const int64_t key_row = (b * in.steps + t) * in.width + first;
     if (!attends(in, b, t)) {
-      std::fill_n(in.grad_keys + key_row, size, 0);
+      if (in.grad_keys) std::fill_n(in.grad_keys + key_row, size, 0);
       continue;
     }
     alignas(Vec) float exps[kSlice], key_sums[kSlice] = {}, v_sums[kSlice] = {};
@@ -195,9 +196,10 @@ inline void backward_slice(const AttentionBackward& in, int64_t b, int64_t first
         store(sums + i, load(sums + i) + to_sum);
       });
     }
+    ++s;
+    if (!in.grad_keys) continue;
     scale_by_v(key_sums, in.grad_keys + key_row);
     for (int64_t i = 0; i < size; ++i) grad_v[first + i] += v_sums[i];
-    ++s;
   }
   for (int64_t q = 0; q < in.queries; ++q) {
     scale_by_v(query_sums + q * kSlice, in.grad_query + query_row(q));
@@ -221,6 +223,7 @@ inline void backward(const AttentionBackward& in) {
     }
   });
 
+  if (!in.grad_v) return;
   // Summed in one order, whatever the threads did.
   std::vector<double> totals(in.width);
   for (int64_t b = 0; b < in.batch; ++b) {

@@ -2,16 +2,13 @@
 //
 // Each real position's window is written out as a row of [channels, taps], the order in which
 // nn.Conv1d keeps its weights. The weights are then a [channels, channels * taps] matrix as they
-// lie, and are never copied.
+// lie.
 #pragma once
 
 #include "conv_common.h"
-#include "products.h"
+#include "matmul.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA::direct {
-
-// Up to here the time goes into reading the weights, which a BLAS would also copy.
-constexpr int64_t kFewRows = 48;
 
 // Rows start on a cache line.
 inline int64_t window_stride(const ConvInputs& conv) {
@@ -38,6 +35,32 @@ inline Matrix gather_windows(const ConvInputs& conv, const std::vector<Place>& r
   return {out, count, channels * taps, stride, 1};
 }
 
+constexpr int kFewRows = 32;
+
+// sums = windows weights^T. With so few rows the time goes into reading the weights, and packing
+// them would double it. So the product is turned round: the windows are packed, into narrow
+// panels, and the weights stream past as the left operand, fetched one tile ahead.
+inline void multiply_few(const Matrix& windows, const Matrix& weights, float* sums) {
+  constexpr int kWidth = 2 * kLanes, kRows = kTileRows * kPanel / kWidth;
+  const int64_t count = windows.rows, depth = windows.columns, channels = weights.rows;
+  parallel_for(ceil_div(channels, kRows), kRows * depth, [&](int64_t begin, int64_t end) {
+    const Scratch space(depth * round_up(count, kWidth));
+    const PanelsOf<kWidth> panels{space.data(), depth, count};
+    pack(windows.transposed(), panels);
+    const auto tile = [&](int64_t c, auto size) {
+      const Matrix rows = weights.block(c, 0, size, depth);
+      for (int64_t r = 0; r < count; r += kWidth) {
+        float out[kRows][kWidth];
+        multiply_tile<decltype(size)::value, 1, kWidth>(rows, panels.at(0, r), rows.data + kRows * depth, {out[0], kWidth}, kWidth);
+        for (int64_t j = 0; j < kWidth && r + j < count; ++j) {
+          for (int i = 0; i < size; ++i) sums[(r + j) * channels + c + i] = out[i][j];
+        }
+      }
+    };
+    for_each_tile<kRows>(std::min(end * kRows, channels), tile, begin * kRows);
+  });
+}
+
 inline void forward(const ConvForward& conv) {
   const std::vector<Place> rows = places(conv, 1);
   const int64_t count = rows.size(), channels = conv.channels, depth = channels * conv.taps;
@@ -45,19 +68,9 @@ inline void forward(const ConvForward& conv) {
   const Matrix windows = gather_windows(conv, rows, window_space.data());
 
   if (count <= kFewRows) {
-    parallel_for(channels, count * depth, [&](int64_t begin, int64_t end) {
-      // Sums of its own, so that no cache line is passed back and forth between threads.
-      const int64_t width = end - begin;
-      std::vector<float> own(count * width);
-      add_dot_products(
-          count, width, depth, [&](int64_t r) { return windows.data + r * windows.row_stride; },
-          [&](int64_t c) { return conv.weight + (begin + c) * depth; }, own.data(), width);
-      for (int64_t r = 0; r < count; ++r) {
-        std::copy_n(&own[r * width], width, sums.data() + r * channels + begin);
-      }
-    });
+    multiply_few(windows, dense(conv.weight, channels, depth), sums.data());
   } else {
-    matmul(windows, dense(conv.weight, channels, depth).transposed(), sums.data());
+    matmul(windows, dense(conv.weight, channels, depth).transposed(), {sums.data(), channels});
   }
 
   parallel_for(count, channels, [&](int64_t begin, int64_t end) {
@@ -84,11 +97,11 @@ inline void backward(const ConvBackward& conv) {
     }
   });
   const Matrix grad = dense(grad_space.data(), count, channels);
-  matmul(grad.transposed(), gather_windows(conv, rows, window_space.data()), conv.grad_weight);
+  matmul(grad.transposed(), gather_windows(conv, rows, window_space.data()), {conv.grad_weight, depth});
 
   // The windows' gradients take the windows' place. Each position collects its share of them.
   float* grad_windows = window_space.data();
-  matmul(grad, dense(conv.weight, channels, depth), grad_windows);
+  matmul(grad, dense(conv.weight, channels, depth), {grad_windows, depth});
   parallel_for(count, depth, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {
       float* to = conv.grad_x + rows[r].row * channels;

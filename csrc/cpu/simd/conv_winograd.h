@@ -3,13 +3,14 @@
 //
 //     sums = output^T ((weight w) * (input x))
 //
-// Summed over input channels, the middle is six matrix products, which go to the BLAS. The backward
-// pass applies the same three maps transposed, and saves the same half. A thread takes a panel of
+// Summed over input channels, the middle is six matrix products. The backward
+// pass applies the same three maps transposed, and saves the same half. A thread takes a band of
 // channels from the weights' transform to the finished output, so transformed weights are used
 // while still in cache and never exist whole. No tile spans two sentences.
 #pragma once
 
 #include "conv_common.h"
+#include "matmul.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA::winograd {
 
@@ -75,19 +76,30 @@ template <int kSize>
   }
 }
 
-// One dense [rows, columns] matrix for each point, laid over scratch space.
+// The gap keeps the six planes from falling on the same cache sets.
+inline int64_t plane_stride(int64_t rows, int64_t columns) {
+  return round_up(rows * round_up(columns, kPanel), 1024) + 9 * kLine;
+}
+
+inline Scratch plane_space(int64_t rows, int64_t columns) {
+  return Scratch(kPoints * plane_stride(rows, columns));
+}
+
+// One [rows, columns] matrix for each point, laid over scratch space: dense, or packed to be the
+// right operand of a product.
+template <bool kPacked>
 struct Planes {
   float* data;
   int64_t rows, columns;
 
-  // The gap keeps the six from falling on the same cache sets.
-  static int64_t stride(int64_t rows, int64_t columns) { return round_up(rows * columns, 1024) + 144; }
-  static Scratch space(int64_t rows, int64_t columns) {
-    return Scratch(kPoints * stride(rows, columns));
-  }
-
-  float* plane(int p) const { return data + p * stride(rows, columns); }
+  float* plane(int p) const { return data + p * plane_stride(rows, columns); }
   Matrix matrix(int p) const { return dense(plane(p), rows, columns); }
+  Target target(int p) const { return {plane(p), columns}; }
+  Panels panels(int p) const { return {plane(p), rows, columns}; }
+
+  void clear_last_panels() const {
+    for (int p = 0; p < kPoints; ++p) panels(p).clear_last_panel();
+  }
 
   template <class Lanes>
   void get(int64_t row, int64_t column, Vec (&points)[kPoints], Lanes lanes) const {
@@ -98,12 +110,18 @@ struct Planes {
   template <class Lanes>
   void put(int64_t row, int64_t column, const Vec (&points)[kPoints], Lanes lanes) const {
     COVER_FAST_UNROLL
-    for (int p = 0; p < kPoints; ++p) store(plane(p) + row * columns + column, points[p], lanes);
+    for (int p = 0; p < kPoints; ++p) {
+      store(kPacked ? panels(p).at(row, column) : plane(p) + row * columns + column, points[p], lanes);
+    }
   }
 };
 
+using DensePlanes = Planes<false>;
+using PackedPlanes = Planes<true>;
+
 // Row `t` of `out` from the tile's input channels, starting at `first`.
-inline void transform_input(const ConvInputs& conv, Place tile, int64_t first, Planes out,
+template <bool kPacked>
+void transform_input(const ConvInputs& conv, Place tile, int64_t first, Planes<kPacked> out,
                             int64_t t) {
   for_each_vector(out.columns, [&](int64_t c, auto lanes) {
     Vec x[kPoints] = {}, points[kPoints];
@@ -117,8 +135,30 @@ inline void transform_input(const ConvInputs& conv, Place tile, int64_t first, P
   });
 }
 
-// `weight` is the corner of a block as large as `out`.
-inline void transform_weights(const float* weight, int64_t channels, Planes out) {
+// To [channels in, channels out], from the output channels at `weight` on.
+inline void transform_weights_transposed(const float* weight, PackedPlanes out) {
+  out.clear_last_panels();
+  const int64_t depth = out.rows * kTaps;
+  for (int64_t c = 0; c < out.columns; c += kLanes) {
+    for_each_vector(out.rows, [&](int64_t row, auto lanes) {
+      Vec taps[kTaps * kLanes];
+      for_each_vector(kTaps * lanes, [&](int64_t i, auto count) {
+        Vec square[kLanes];
+        load_transposed(weight + c * depth + row * kTaps + i, depth, out.columns - c, count, square);
+        std::memcpy(taps + i, square, sizeof square);
+      });
+      for (int i = 0; i < lanes; ++i) {
+        Vec points[kPoints];
+        to_points(kMaps.weight, {taps[3 * i], taps[3 * i + 1], taps[3 * i + 2]}, points);
+        out.put(row + i, c, points, Whole{});
+      }
+    });
+  }
+}
+
+// To [channels out, channels in], from the input channels at `weight` on.
+inline void transform_weights(const float* weight, int64_t channels, PackedPlanes out) {
+  out.clear_last_panels();
   for (int64_t row = 0; row < out.rows; ++row) {
     for_each_vector(out.columns, [&](int64_t c, auto lanes) {
       Vec taps[kTaps], points[kPoints];
@@ -129,7 +169,7 @@ inline void transform_weights(const float* weight, int64_t channels, Planes out)
   }
 }
 
-inline void collect_weight_gradient(Planes grad, int64_t channels, float* grad_weight) {
+inline void collect_weight_gradient(DensePlanes grad, int64_t channels, float* grad_weight) {
   for (int64_t row = 0; row < grad.rows; ++row) {
     for_each_vector(grad.columns, [&](int64_t c, auto lanes) {
       Vec points[kPoints], taps[kTaps];
@@ -140,15 +180,15 @@ inline void collect_weight_gradient(Planes grad, int64_t channels, float* grad_w
   }
 }
 
-// Calls body(first channel, width, weight space, tile space) on panels that divide evenly among
+// Calls body(first channel, width, weight space, tile space) on bands that divide evenly among
 // the threads. The spaces hold planes of [channels, width] and [tiles, width].
 template <class Body>
-void for_each_panel(int64_t channels, int64_t tiles, const Body& body) {
-  constexpr int64_t kWidest = 256;
+void for_each_band(int64_t channels, int64_t tiles, const Body& body) {
+  constexpr int64_t kWidest = 128;
   const int64_t wanted = round_up(ceil_div(channels, kWidest), thread_count());
-  const int64_t width = round_up(ceil_div(channels, wanted), 16);
+  const int64_t width = round_up(ceil_div(channels, wanted), kPanel);
   parallel_for(ceil_div(channels, width), tiles * channels * width, [&](int64_t begin, int64_t end) {
-    const Scratch weights = Planes::space(channels, width), sums = Planes::space(tiles, width);
+    const Scratch weights = plane_space(channels, width), sums = plane_space(tiles, width);
     for (int64_t first = begin * width; first < end * width; first += width) {
       body(first, std::min(width, channels - first), weights.data(), sums.data());
     }
@@ -171,19 +211,18 @@ inline void forward(const ConvForward& conv) {
   const std::vector<Place> tiles = places(conv, kTile);
   const int64_t count = tiles.size(), channels = conv.channels;
 
-  const Scratch input_space = Planes::space(count, channels);
-  const Planes input{input_space.data(), count, channels};
+  const Scratch input_space = plane_space(count, channels);
+  const DensePlanes input{input_space.data(), count, channels};
   parallel_for(count, kPoints * channels, [&](int64_t begin, int64_t end) {
     for (int64_t t = begin; t < end; ++t) transform_input(conv, tiles[t], 0, input, t);
   });
 
-  // Panels of output channels.
-  for_each_panel(channels, count, [&](int64_t first, int64_t width, float* large, float* small) {
-    const Planes weights{large, width, channels}, products{small, count, width};
-    transform_weights(conv.weight + first * channels * kTaps, channels, weights);
-    for (int p = 0; p < kPoints; ++p) {
-      matmul(input.matrix(p), weights.matrix(p).transposed(), products.plane(p));
-    }
+  // Bands of output channels.
+  for_each_band(channels, count, [&](int64_t first, int64_t width, float* large, float* small) {
+    const PackedPlanes weights{large, channels, width};
+    const DensePlanes products{small, count, width};
+    transform_weights_transposed(conv.weight + first * channels * kTaps, weights);
+    for (int p = 0; p < kPoints; ++p) multiply(input.matrix(p), weights.panels(p), products.target(p));
     for (int64_t t = 0; t < count; ++t) {
       const Place tile = tiles[t];
       for_each_vector(width, [&](int64_t c, auto lanes) {
@@ -200,7 +239,7 @@ inline void forward(const ConvForward& conv) {
 
 // A tile's window starts one position early and ends one late, so its first two positions also
 // lay in the previous window of the same sentence: those are added to, the rest begun.
-inline void collect_input_gradient(const ConvBackward& conv, Place tile, int64_t first, Planes grad,
+inline void collect_input_gradient(const ConvBackward& conv, Place tile, int64_t first, DensePlanes grad,
                                    int64_t t) {
   for_each_vector(grad.columns, [&](int64_t c, auto lanes) {
     Vec points[kPoints], window[kPoints];
@@ -221,8 +260,8 @@ inline void backward(const ConvBackward& conv) {
   const int64_t count = tiles.size(), channels = conv.channels;
 
   bias_gradient(conv);
-  const Scratch grad_space = Planes::space(count, channels);
-  const Planes grad{grad_space.data(), count, channels};
+  const Scratch grad_space = plane_space(count, channels);
+  const DensePlanes grad{grad_space.data(), count, channels};
   parallel_for(count, kPoints * channels, [&](int64_t begin, int64_t end) {
     for (int64_t t = begin; t < end; ++t) {
       const Place tile = tiles[t];
@@ -238,19 +277,20 @@ inline void backward(const ConvBackward& conv) {
     }
   });
 
-  // Panels of input channels. Each space holds first an operand and then a result.
-  for_each_panel(channels, count, [&](int64_t first, int64_t width, float* large, float* small) {
-    const Planes weights{large, channels, width}, input{small, count, width};
+  // Bands of input channels. Each space holds an operand of one product and the result of the other.
+  for_each_band(channels, count, [&](int64_t first, int64_t width, float* large, float* small) {
+    const PackedPlanes weights{large, channels, width}, input{small, count, width};
+    const DensePlanes grad_weights{large, channels, width}, grad_input{small, count, width};
     transform_weights(conv.weight + first * kTaps, channels, weights);
-    for (int p = 0; p < kPoints; ++p) matmul(grad.matrix(p), weights.matrix(p), input.plane(p));
-    for (int64_t t = 0; t < count; ++t) {
-      collect_input_gradient(conv, tiles[t], first, input, t);
-      transform_input(conv, tiles[t], first, input, t);
-    }
+    for (int p = 0; p < kPoints; ++p) multiply(grad.matrix(p), weights.panels(p), grad_input.target(p));
+    for (int64_t t = 0; t < count; ++t) collect_input_gradient(conv, tiles[t], first, grad_input, t);
+
+    input.clear_last_panels();
+    for (int64_t t = 0; t < count; ++t) transform_input(conv, tiles[t], first, input, t);
     for (int p = 0; p < kPoints; ++p) {
-      matmul(grad.matrix(p).transposed(), input.matrix(p), weights.plane(p));
+      multiply(grad.matrix(p).transposed(), input.panels(p), grad_weights.target(p));
     }
-    collect_weight_gradient(weights, channels, conv.grad_weight + first * kTaps);
+    collect_weight_gradient(grad_weights, channels, conv.grad_weight + first * kTaps);
   });
 }
 

@@ -5,14 +5,16 @@
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
 constexpr int kLanes = COVER_FAST_LANES;
+#if defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
 constexpr int kRegisters = kLanes == 16 ? 32 : 16;
+#endif
+constexpr int kLine = 16;  // floats in a cache line
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 inline Vec splat(float x) { return x - Vec{}; }
 
@@ -64,6 +66,40 @@ template <class Body>
   int64_t i = 0;
   for (; i + kLanes <= size; i += kLanes) body(i, Whole{});
   if (i < size) body(i, static_cast<int>(size - i));
+}
+
+// Calls body(first, size) over 0..count, with size a compile-time constant of at most kMost.
+template <int kMost, class Body>
+inline void for_each_tile(int64_t count, const Body& body, int64_t first = 0) {
+  for (; first + kMost <= count; first += kMost) body(first, std::integral_constant<int, kMost>{});
+  if constexpr (kMost > 1) for_each_tile<kMost - 1>(count, body, first);
+}
+
+// The lanes of a and b in turn, from kFirst on.
+template <int kFirst, int... kIndex>
+inline Vec zip(Vec a, Vec b, std::integer_sequence<int, kIndex...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (kFirst + kIndex / 2 + kIndex % 2 * kLanes)...);
+#else
+  return __builtin_shuffle(a, b, Bits{(kFirst + kIndex / 2 + kIndex % 2 * kLanes)...});
+#endif
+}
+
+// A perfect shuffle of the rows, log2(kLanes) times over.
+[[gnu::always_inline]] inline void transpose(Vec (&rows)[kLanes]) {
+  constexpr int kHalf = kLanes / 2;
+  constexpr auto kAll = std::make_integer_sequence<int, kLanes>{};
+  COVER_FAST_UNROLL
+  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    Vec zipped[kLanes];
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kHalf; ++i) {
+      zipped[2 * i] = zip<0>(rows[i], rows[i + kHalf], kAll);
+      zipped[2 * i + 1] = zip<kHalf>(rows[i], rows[i + kHalf], kAll);
+    }
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
+  }
 }
 
 inline float sum(Vec x) {

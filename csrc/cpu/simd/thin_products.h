@@ -1,4 +1,4 @@
-// Matrix products too thin for a BLAS, which would spend longer packing them than multiplying.
+// Matrix products too small to repay packing.
 //
 // Operands are read where they lie, through functions from an index to a row, so that a caller can
 // leave rows out. A tile of sums stays in registers.
@@ -7,13 +7,6 @@
 #include "vec.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
-
-// Calls body(first, size) over 0..count, with size a compile-time constant of at most kMost.
-template <int kMost, class Body>
-inline void for_each_tile(int64_t count, const Body& body, int64_t first = 0) {
-  for (; first + kMost <= count; first += kMost) body(first, std::integral_constant<int, kMost>{});
-  if constexpr (kMost > 1) for_each_tile<kMost - 1>(count, body, first);
-}
 
 template <int kM, int kN>
 [[gnu::noinline]] void dot_tile(const float* const (&a)[kM], const float* const (&b)[kN],

@@ -1,0 +1,209 @@
+// Matrix products. The right operand is packed into panels a few vectors wide, and a tile of six
+// rows by one panel is summed in registers.
+//
+// torch's BLAS would do for one large product, but it packs its operands anew in every call, which
+// is most of a recurrent step; it cannot take weights that Winograd's transform has just laid out;
+// and MKL leaves AVX-512 unused on AMD processors. Here, too, each sum is taken in one order
+// whatever the threads and the other rows.
+#pragma once
+
+#include "vec.h"
+
+namespace cover_fast::cpu::COVER_FAST_ISA {
+
+constexpr int kTileRows = 6, kPanelVectors = kRegisters / 8, kPanel = kPanelVectors * kLanes;
+static_assert(kWidestPanel % kPanel == 0);
+
+// A block of the left operand and one of a panel share L2.
+constexpr int64_t kBlockRows = 96, kBlockDepth = 512;
+
+// A [rows, columns] matrix as [panels, rows, kWidth], with zeros after the last column.
+template <int kWidth>
+struct PanelsOf {
+  float* data;
+  int64_t rows, columns;
+
+  float* at(int64_t row, int64_t column) const {
+    return data + (column / kWidth * rows + row) * kWidth + column % kWidth;
+  }
+
+  // `first` starts a panel.
+  PanelsOf slice(int64_t first, int64_t count) const { return {at(0, first), rows, count}; }
+
+  void clear_last_panel() const {
+    if (columns % kWidth) std::fill_n(at(0, columns / kWidth * kWidth), rows * kWidth, 0);
+  }
+};
+
+using Panels = PanelsOf<kPanel>;
+
+// Up to kLanes rows and columns of `from`, transposed: out[j] is column j.
+template <class Lanes>
+[[gnu::always_inline]] inline void load_transposed(const float* from, int64_t stride, int64_t rows,
+                                                   Lanes columns, Vec (&out)[kLanes]) {
+  COVER_FAST_UNROLL
+  for (int i = 0; i < kLanes; ++i) out[i] = i < rows ? load(from + i * stride, columns) : Vec{};
+  transpose(out);
+}
+
+template <int kWidth>
+void pack(const Matrix& b, PanelsOf<kWidth> out) {
+  out.clear_last_panel();
+  if (b.column_stride == 1) {
+    for (int64_t k = 0; k < b.rows; ++k) {
+      for_each_vector(b.columns, [&](int64_t j, auto lanes) {
+        store(out.at(k, j), load(b.data + k * b.row_stride + j, lanes));
+      });
+    }
+    return;
+  }
+  for (int64_t j = 0; j < b.columns; j += kLanes) {
+    const float* from = b.data + j * b.column_stride;
+    for_each_vector(b.rows, [&](int64_t k, auto lanes) {
+      Vec rows[kLanes];
+      load_transposed(from + k, b.column_stride, b.columns - j, lanes, rows);
+      const int count = lanes;
+      COVER_FAST_UNROLL
+      for (int i = 0; i < count; ++i) store(out.at(k + i, j), rows[i]);
+    });
+  }
+}
+
+template <int kRows, int kVectors, int kWidth = kVectors * kLanes>
+[[gnu::always_inline]] inline void write_tile(const Vec (&sums)[kRows][kVectors], Target out,
+                                              int64_t columns) {
+  if (columns >= kWidth) {
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      COVER_FAST_UNROLL
+      for (int j = 0; j < kVectors; ++j) {
+        float* to = out.data + i * out.stride + j * kLanes;
+        store(to, out.accumulate ? load(to) + sums[i][j] : sums[i][j]);
+      }
+    }
+    return;
+  }
+  alignas(Vec) float tile[kRows][kWidth];
+  COVER_FAST_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    COVER_FAST_UNROLL
+    for (int j = 0; j < kVectors; ++j) store(&tile[i][j * kLanes], sums[i][j]);
+  }
+  for (int i = 0; i < kRows; ++i) {
+    float* to = out.data + i * out.stride;
+    for (int j = 0; j < columns; ++j) to[j] = out.accumulate ? to[j] + tile[i][j] : tile[i][j];
+  }
+}
+
+// Fetches kLines cache lines of `upcoming` for each row of the panel.
+template <int kRows, int kLines, int kWidth = kPanel>
+[[gnu::noinline]] void multiply_tile(const Matrix& a, const float* panel, const float* upcoming,
+                                     Target out, int64_t columns) {
+  constexpr int kVectors = kWidth / kLanes;
+  Vec sums[kRows][kVectors] = {};
+  const float* left = a.data;
+  const int64_t down = a.row_stride, along = a.column_stride;
+  for (int i = 0; i < kRows; ++i) {
+    for (int j = 0; j < kWidth; j += kLine) __builtin_prefetch(out.data + i * out.stride + j, 1);
+  }
+  for (int64_t k = a.columns; k > 0; --k, left += along, panel += kWidth) {
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kLines; ++i, upcoming += kLine) __builtin_prefetch(upcoming, 0, 2);
+    Vec right[kVectors];
+    COVER_FAST_UNROLL
+    for (int j = 0; j < kVectors; ++j) right[j] = load(panel + j * kLanes);
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const Vec scale = splat(left[i * down]);
+      COVER_FAST_UNROLL
+      for (int j = 0; j < kVectors; ++j) sums[i][j] += scale * right[j];
+    }
+  }
+  write_tile(sums, out, columns);
+}
+
+// One block of `a` by the rows of `b` from `k` on.
+inline void multiply_block(const Matrix& a, Panels b, int64_t k, Target out) {
+  constexpr int kLines = ceil_div(kPanel, kLine);
+  for (int64_t j = 0; j < b.columns; j += kPanel) {
+    const float* panel = b.at(k, j);
+    const float* next = b.at(k, j + kPanel < b.columns ? j + kPanel : 0);
+    for_each_tile<kTileRows>(a.rows, [&](int64_t i, auto size) {
+      constexpr int kRows = decltype(size)::value;
+      const Matrix rows = a.block(i, 0, kRows, a.columns);
+      if (a.rows < kTileRows * kLines && i == 0) {
+        // The wait is for memory: stay a page ahead of the reads.
+        multiply_tile<kRows, kLines>(rows, panel, panel + 1024, out.at(i, j), b.columns - j);
+      } else {
+        // The first tiles each fetch a part of the next panel.
+        const float* part = next + i / kTileRows % kLines * a.columns * kLine;
+        multiply_tile<kRows, 1>(rows, panel, part, out.at(i, j), b.columns - j);
+      }
+    });
+  }
+}
+
+// On the caller's thread.
+inline void multiply(const Matrix& a, Panels b, Target out) {
+  for (int64_t i = 0; i < a.rows && a.columns == 0 && !out.accumulate; ++i) {
+    std::fill_n(out.at(i, 0).data, b.columns, 0);
+  }
+  const bool transposed = a.column_stride != 1;
+  const Scratch gathered(transposed ? kBlockRows * kBlockDepth : 0);
+  for (int64_t k = 0; k < a.columns; k += kBlockDepth, out.accumulate = true) {
+    for (int64_t i = 0; i < a.rows; i += kBlockRows) {
+      Matrix block = a.block(i, k, kBlockRows, kBlockDepth);
+      if (transposed) {
+        for (int64_t c = 0; c < block.columns; ++c) {
+          for_each_vector(block.rows, [&](int64_t r, auto lanes) {
+            const float* from = block.data + c * block.column_stride + r;
+            __builtin_prefetch(from + 8 * block.column_stride);
+            store(gathered.data() + c * kBlockRows + r, load(from, lanes));
+          });
+        }
+        block = {gathered.data(), block.rows, block.columns, 1, kBlockRows};
+      }
+      multiply_block(block, b, k, out.at(i, 0));
+    }
+  }
+}
+
+// Calls body(first column, count) once on each thread, on whole panels.
+template <class Body>
+void share_columns(int64_t columns, int64_t cost_of_a_column, const Body& body) {
+  parallel_for(ceil_div(columns, kPanel), cost_of_a_column * kPanel, [&](int64_t i, int64_t end) {
+    body(i * kPanel, std::min(end * kPanel, columns) - i * kPanel);
+  });
+}
+
+inline void pack_matrix(const Matrix& b, float* packed) {
+  share_columns(b.columns, b.rows, [&](int64_t first, int64_t count) {
+    pack(b.block(0, first, b.rows, count), Panels{packed, b.rows, b.columns}.slice(first, count));
+  });
+}
+
+inline void matmul_packed(const Matrix& a, const float* packed, int64_t columns, Target out) {
+  const Panels b{const_cast<float*>(packed), a.columns, columns};
+  share_columns(columns, a.rows * a.columns / 8, [&](int64_t first, int64_t count) {
+    multiply(a, b.slice(first, count), out.at(0, first));
+  });
+}
+
+// Packs `b` a block at a time, just before its use.
+inline void matmul(const Matrix& a, const Matrix& b, Target out) {
+  const int64_t width = a.rows <= kBlockRows ? kWidestPanel : 8 * kWidestPanel;
+  share_columns(b.columns, a.rows * a.columns / 8, [&](int64_t first, int64_t count) {
+    const Scratch space(kBlockDepth * width);
+    for (int64_t j = first; j < first + count; j += width) {
+      Target part = out.at(0, j);
+      for (int64_t k = 0; k == 0 || k < b.rows; k += kBlockDepth, part.accumulate = true) {
+        const Matrix block = b.block(k, j, kBlockDepth, std::min(width, first + count - j));
+        const Panels panels{space.data(), block.rows, block.columns};
+        pack(block, panels);
+        multiply(a.block(0, k, a.rows, kBlockDepth), panels, part);
+      }
+    }
+  });
+}
+
+}  // namespace cover_fast::cpu::COVER_FAST_ISA
