@@ -1,0 +1,62 @@
+"""CoveR, a convolutional-over-recurrent translation model, on fused kernels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cover_fast import ops
+from cover_fast._version import __version__
+from cover_fast.model.attention import AdditiveAttention
+from cover_fast.model.config import ModelConfig
+from cover_fast.model.conv import ConvStack
+from cover_fast.model.encoder import CoveREncoder
+from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.ops.backend import use_backend
+
+if TYPE_CHECKING:
+    from cover_fast.decoding.engine import Engine
+    from cover_fast.decoding.hypothesis import Hypothesis
+    from cover_fast.store import load_model, save_model
+    from cover_fast.training.config import TrainingConfig
+    from cover_fast.training.run import train
+    from cover_fast.translator import Translation, Translator
+
+# Imported on first use, so that the layers need nothing but torch.
+_LAZY = {
+    "Engine": "decoding.engine",
+    "Hypothesis": "decoding.hypothesis",
+    "TrainingConfig": "training.config",
+    "Translation": "translator",
+    "Translator": "translator",
+    "load_model": "store",
+    "save_model": "store",
+    "train": "training.run",
+}
+
+__all__ = [
+    "AdditiveAttention",
+    "ConvStack",
+    "CoveREncoder",
+    "Engine",
+    "Hypothesis",
+    "ModelConfig",
+    "Seq2Seq",
+    "TrainingConfig",
+    "Translation",
+    "Translator",
+    "__version__",
+    "load_model",
+    "ops",
+    "save_model",
+    "train",
+    "use_backend",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -27,12 +27,12 @@ def check_mask(mask: Tensor, memory: Tensor) -> None:
         raise ValueError(f"mask must be on {memory.device}, got {mask.device}")
 
 
-def _is_autocasting(device: torch.device) -> bool:
+def is_autocasting(device: torch.device) -> bool:
     return device.type != "meta" and torch.is_autocast_enabled(device.type)
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, enabled=False) if _is_autocasting(device) else nullcontext()
+    return torch.autocast(device.type, enabled=False) if is_autocasting(device) else nullcontext()
 
 
 def unify(tensors: dict[str, Tensor]) -> list[Tensor]:
@@ -40,7 +40,7 @@ def unify(tensors: dict[str, Tensor]) -> list[Tensor]:
     own on a GPU, and float32 on the CPU, where the kernels have no other."""
     first_name = next(iter(tensors))
     device = tensors[first_name].device
-    if _is_autocasting(device):
+    if is_autocasting(device):
         target = torch.float32 if device.type == "cpu" else torch.get_autocast_dtype(device.type)
         tensors = {
             name: t.to(target) if t.is_floating_point() and t.dtype != torch.float64 else t

@@ -66,18 +66,21 @@ def _family_for(op: str, device: torch.device, dtype: torch.dtype, backend: str)
 _family_for._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def choose(op: str, like: Tensor, backend: str | None) -> Any:
-    """The namespace whose `op` serves tensors such as `like`, or None for the reference."""
-    backend = resolve_backend(backend)
-    if (
-        backend == "reference"
+def needs_reference(backend: str | None) -> bool:
+    return (
+        resolve_backend(backend) == "reference"
         # Kernels have a first reverse-mode derivative and no other.
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         # A graph that leaves this process cannot count on our ops.
         or torch.compiler.is_exporting()
         or torch.jit.is_tracing()
-    ):
+    )
+
+
+def choose(op: str, like: Tensor, backend: str | None) -> Any:
+    """The namespace whose `op` serves tensors such as `like`, or None for the reference."""
+    if needs_reference(backend) or like.is_meta:
         return None
-    name = _family_for(op, like.device, like.dtype, backend)
+    name = _family_for(op, like.device, like.dtype, resolve_backend(backend))
     return None if name is None else getattr(torch.ops, f"cover_fast_{name}")

@@ -1,0 +1,163 @@
+"""The way in to every search: checks, batches and ranking."""
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+
+from cover_fast.decoding.beam import beam_search
+from cover_fast.decoding.forced import force
+from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions, check_count
+from cover_fast.model.config import END, PAD
+from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.ops.arguments import without_autocast
+from cover_fast.ops.backend import resolve_backend
+
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+MAX_TOKENS = 10_000
+
+# Whatever `batch_size` says, a batch stays within these.
+_MOST_BEAMS, _MOST_TOKENS = 2048, 16_384
+
+
+class Engine:
+    """Searches and scores on token ids, on the model's device.
+
+    It takes a snapshot of the weights and keeps the back end that it was made under. Threads may
+    share one.
+
+    Args:
+        model: the model to copy.
+        precision: `float32`, or on a GPU `bfloat16` or `float16`.
+    """
+
+    def __init__(self, model: Seq2Seq, *, precision: str = "float32") -> None:
+        self.config, self.device = model.config, model.embedding.weight.device
+        if precision not in PRECISIONS:
+            raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
+        if precision != "float32" and self.device.type == "cpu":
+            raise ValueError(f"precision {precision} needs a GPU, and the model is on the CPU")
+        self._model = _snapshot(model, PRECISIONS[precision], resolve_backend())
+
+    def search(
+        self,
+        sources: Iterable[Sequence[int]],
+        *,
+        beam_size: int = 5,
+        n_best: int = 1,
+        min_length: int = 1,
+        max_length: int | None = None,
+        length_penalty: float = 1.0,
+        return_attention: bool = False,
+        suppress_tokens: Sequence[int] = (),
+        batch_size: int = 64,
+    ) -> list[list[Hypothesis]]:
+        """Up to `n_best` hypotheses for each source, best first.
+
+        Args:
+            sources: lists of ids, as the model saw them in training: each with its end token.
+            beam_size: at most 1,000.
+            n_best: at most `beam_size`.
+            min_length, max_length: in tokens, without the end token. By default a hypothesis is
+                cut off at twice its source's length plus 10.
+            length_penalty: hypotheses are ranked by `log_prob / terms ** length_penalty`.
+            return_attention: whether hypotheses carry their attention.
+            suppress_tokens: ids that are never produced.
+            batch_size: the most sentences searched together. It does not change the results.
+        """
+        options = SearchOptions(
+            beam_size=beam_size,
+            n_best=n_best,
+            min_length=min_length,
+            max_length=max_length,
+            length_penalty=length_penalty,
+            return_attention=return_attention,
+            suppress_tokens=_ids("suppress_tokens", suppress_tokens, self.config.target_vocab_size),
+        )
+        if len({END, *options.banned}) == self.config.target_vocab_size:
+            raise ValueError("suppress_tokens must leave at least one token to produce")
+        ids = self._sources(sources)
+        check_count("batch_size", batch_size, 1, 2**31)
+        results: list[list[Hypothesis]] = [[] for _ in ids]
+        with torch.no_grad(), without_autocast(self.device):
+            for batch in _batches(list(map(len, ids)), min(batch_size, _MOST_BEAMS // beam_size)):
+                found = beam_search(self._model, [ids[i] for i in batch], options)
+                for i, hypotheses in zip(batch, found, strict=True):
+                    results[i] = sorted(hypotheses, key=lambda h: -h.score)[:n_best]
+        return results
+
+    def score(
+        self,
+        sources: Iterable[Sequence[int]],
+        targets: Iterable[Sequence[int]],
+        *,
+        batch_size: int = 64,
+    ) -> list[float]:
+        """log p(target | source) for each pair. Targets leave out the end token, which is counted."""
+        source_ids = self._sources(sources)
+        target_ids = _sentences("targets", targets, self.config.target_vocab_size)
+        if len(source_ids) != len(target_ids):
+            raise ValueError(f"there are {len(source_ids)} sources, but {len(target_ids)} targets")
+        check_count("batch_size", batch_size, 1, 2**31)
+        lengths = [max(len(s), len(t)) for s, t in zip(source_ids, target_ids, strict=True)]
+        scores = [0.0] * len(lengths)
+        with torch.no_grad(), without_autocast(self.device):
+            for batch in _batches(lengths, batch_size):
+                pairs = [source_ids[i] for i in batch], [target_ids[i] for i in batch]
+                for i, total in zip(batch, force(self._model, *pairs)[0].sum(1).tolist(), strict=True):
+                    scores[i] = total
+        return scores
+
+    def _sources(self, sources: Iterable[Sequence[int]]) -> list[list[int]]:
+        ids = _sentences("sources", sources, self.config.source_vocab_size)
+        for i, source in enumerate(ids):
+            while source and source[-1] == PAD:
+                source.pop()
+            if not source:
+                raise ValueError(f"sources[{i}] is empty; an empty sentence is [{END}], the end token")
+        return ids
+
+
+def _snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str) -> Seq2Seq:
+    weights = {name: x.detach().to(dtype, copy=True) for name, x in model.state_dict().items()}
+    for name, weight in weights.items():
+        if not all(extreme.isfinite() for extreme in weight.aminmax()):
+            raise ValueError(f"the model's {name} holds NaN or infinity")
+    copy = Seq2Seq.skeleton(model.config)
+    copy.load_state_dict(weights, assign=True)
+    copy.encoder.flatten_parameters()
+    copy.encoder.convs.backend = backend
+    if copy.decoder.attention is not None:
+        copy.decoder.attention.backend = backend
+    return copy.eval().requires_grad_(False)
+
+
+def _ids(name: str, sentence: Sequence[int], vocabulary: int) -> list[int]:
+    try:
+        ids = [operator.index(token) for token in sentence]
+    except TypeError:
+        raise TypeError(f"{name} must be a list of integer ids, got {sentence!r:.60}") from None
+    for extreme in (min(ids, default=0), max(ids, default=0)):
+        if not 0 <= extreme < vocabulary:
+            raise ValueError(f"{name} has the id {extreme}, outside a vocabulary of {vocabulary}")
+    return ids
+
+
+def _sentences(name: str, sentences: Iterable[Sequence[int]], vocabulary: int) -> list[list[int]]:
+    if isinstance(sentences, str):
+        raise TypeError(f"{name} must be a list of lists of ids, got a str; Translator takes text")
+    ids = [_ids(f"{name}[{i}]", sentence, vocabulary) for i, sentence in enumerate(sentences)]
+    for i, sentence in enumerate(ids):
+        if len(sentence) > MAX_TOKENS:
+            raise ValueError(f"{name}[{i}] has {len(sentence)} ids, over the limit of {MAX_TOKENS}")
+    return ids
+
+
+def _batches(lengths: list[int], size: int) -> Iterator[list[int]]:
+    """Indices in groups of like length, longest first."""
+    order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
+    first = 0
+    while first < len(order):
+        count = min(size, _MOST_TOKENS // lengths[order[first]])
+        yield order[first : first + count]
+        first += count

@@ -1,0 +1,1 @@
+"""The layers and the translation model, in plain PyTorch over `cover_fast.ops`."""

@@ -1,0 +1,63 @@
+"""The decoder's loss by sweeps over packed rows. `Decoder.step` defines what this computes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from cover_fast.model.decoder import Decoder, Memory
+from cover_fast.model.packed_lstm import State
+from cover_fast.ops import sweeps
+
+
+def summed_loss(
+    kit: sweeps.Toolkit,
+    decoder: Decoder,
+    memory: Memory,
+    state: State,
+    tokens: Tensor,
+    lengths: Tensor,
+    label_smoothing: float,
+) -> Tensor:
+    """`tokens` [B, T, 2] holds each step's input and target. `lengths` are sorted and above zero."""
+    packed = pack_padded_sequence(tokens, lengths, batch_first=True)
+    previous, target = packed.data.unbind(1)
+    sizes = packed.batch_sizes.tolist()
+    e = decoder.embed(previous)  # [N, E]
+    h, c = (x.to(e.dtype) for x in state)
+    values = memory.values.to(e.dtype)
+    cells: list[Any] = list(decoder.cells)
+    layers = [
+        sweeps.LstmWeights(cell.weight_ih, cell.weight_hh, cell.bias_ih + cell.bias_hh)
+        for cell in cells
+    ]
+
+    if decoder.attention is None:
+        context = torch.cat([values[:size, 0] for size in sizes])
+        s = torch.cat([e, context], dim=1)
+        for i, layer in enumerate(layers):
+            s, _, _ = sweeps.lstm_layer(kit, sizes, decoder.dropout(s) if i else s, h[i], c[i], layer)
+    else:
+        dropping = decoder.training and decoder.dropout.p > 0
+        shape = (len(layers) - 1, len(e), h.size(2))
+        s, context = sweeps.attention_decoder(
+            kit,
+            sizes,
+            e,
+            (h, c),
+            layers,
+            query_weight=decoder.attention.query.weight,
+            keys=memory.keys,
+            memory=values,
+            v=decoder.attention.v,
+            mask=memory.mask,
+            dropout=decoder.dropout(e.new_ones(shape)) if dropping else None,
+        )
+
+    readout = decoder.readout
+    sums = sweeps.linear(kit, torch.cat([s, context, e], dim=1), readout.weight, readout.bias)
+    features = decoder.dropout(torch.tanh(sums))
+    return sweeps.summed_cross_entropy(
+        kit, features, decoder.output_matrix, decoder.output_bias, target, label_smoothing
+    )

@@ -1,0 +1,181 @@
+"""The translation model: CoveR and the systems that it is compared with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from cover_fast.model import fused_loss
+from cover_fast.model.config import PAD, START, ModelConfig
+from cover_fast.model.decoder import Decoder, Memory
+from cover_fast.model.encoder import CoveREncoder
+from cover_fast.model.packed_lstm import State
+from cover_fast.ops import sweeps
+from cover_fast.ops.arguments import check_shape
+from cover_fast.ops.reference import length_mask
+
+
+class Bridge(nn.Module):
+    """Starts the decoder from encoder states that differ from its own in number."""
+
+    def __init__(self, states_in: int, states_out: int, size: int) -> None:
+        super().__init__()
+        self.size = size
+        self.h = nn.Linear(states_in * size, states_out * size)
+        self.c = nn.Linear(states_in * size, states_out * size)
+
+    def forward(self, state: State) -> State:
+        h, c = (
+            torch.tanh(layer(x.transpose(0, 1).flatten(1))).unflatten(1, (-1, self.size))
+            for layer, x in zip((self.h, self.c), state, strict=True)
+        )
+        return h.transpose(0, 1), c.transpose(0, 1)
+
+
+class _SkipInitialisation(TorchFunctionMode):
+    """A random draw on the meta device does nothing, but imports torch's compiler to do it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
+class Seq2Seq(nn.Module):
+    """An encoder and an attention decoder, as a `ModelConfig` describes them.
+
+    Sentences are rows of ids, padded at the end with 0. A target ends with the end token, 3, and
+    has no start token: the model supplies that.
+    """
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.embedding = nn.Embedding(config.source_vocab_size, config.embedding_size)
+        self.dropout = nn.Dropout(config.dropout)
+        self.encoder = CoveREncoder(
+            config.embedding_size,
+            config.hidden_size,
+            config.encoder_layers,
+            batch_first=True,
+            # Shared out among the layers, so that a deep encoder gets no more noise in all.
+            dropout=config.dropout / (config.encoder_layers - 1) if config.encoder_layers > 1 else 0,
+            bidirectional=config.bidirectional,
+            conv_layers=config.conv_layers,
+            kernel_size=config.kernel_size,
+            activation=config.activation,
+        )
+        states = config.encoder_layers * (2 if config.bidirectional else 1)
+        bridged = config.bidirectional or states != config.decoder_layers
+        self.bridge = Bridge(states, config.decoder_layers, config.hidden_size) if bridged else None
+        self.decoder = Decoder(config)
+        self.reset_parameters()
+
+    @classmethod
+    def skeleton(cls, config: ModelConfig) -> "Seq2Seq":
+        """The model on the meta device: shapes without weights."""
+        with torch.device("meta"), _SkipInitialisation():
+            return cls(config)
+
+    def reset_parameters(self) -> None:
+        """Starts each layer so that it keeps the scale of its input, and the convolutions small."""
+        for name, parameter in self.named_parameters():
+            if "bias" in name:
+                nn.init.zeros_(parameter)
+            elif parameter is self.decoder.output_matrix:
+                nn.init.normal_(parameter, std=parameter.size(1) ** -0.5)
+            elif name.endswith("embedding.weight"):
+                nn.init.normal_(parameter)
+            elif name.endswith(".v"):
+                nn.init.normal_(parameter, std=2 * len(parameter) ** -0.5)
+            else:
+                gain = 0.3 if ".convs." in name else 1
+                # Half-open gates and tanh shrink an LSTM's signal, which a deep stack would lose.
+                if name.startswith("encoder.weight_ih") and not name.startswith("encoder.weight_ih_l0"):
+                    gain = 3
+                nn.init.normal_(parameter, std=gain * parameter[0].numel() ** -0.5)
+
+    def encode(self, source: Tensor) -> tuple[Memory, State]:
+        """The memory of `source` [B, S], and the decoder's first state [L, B, H]."""
+        _check_ids("source", source, "B", self.config.source_vocab_size)
+        lengths = _lengths(source)
+        values, state = self.encoder(self.dropout(self.embedding(source)), lengths=lengths)
+        state = state if self.bridge is None else self.bridge(state)
+        mask = length_mask(lengths, source.size(1))
+
+        attention = self.decoder.attention
+        if attention is None:
+            last = mask & ~length_mask(lengths - 1, source.size(1))
+            values = (values * last[..., None]).sum(dim=1, keepdim=True)
+            return Memory(values, values, mask), state
+        if (kit := sweeps.toolkit_for(attention.v, attention.backend)) is None:
+            return Memory(values, attention.project(values), mask), state
+        values = values.to(attention.v.dtype)
+        keys = sweeps.linear(kit, values, attention.key.weight, attention.key.bias)
+        return Memory(values, keys, mask), state
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        """From ids [B, S] and [B, T], logits [B, T, V], of which [:, t] predicts `target[:, t]`."""
+        _check_ids("target", target, len(source), self.config.target_vocab_size)
+        memory, state = self.encode(source)
+        steps = [memory.values.new_zeros(len(source), 0, self.config.embedding_size)]
+        for previous in _shifted(target).unbind(1):
+            features, _, state = self.decoder.step(previous[:, None], state, memory)
+            steps.append(features)
+        return self.decoder.logits(torch.cat(steps, dim=1))
+
+    def loss(self, source: Tensor, target: Tensor, label_smoothing: float = 0.0) -> Tensor:
+        """The mean cross-entropy of the tokens of `target` [B, T], given `source` [B, S].
+
+        It equals the loss of `forward`'s logits, in much less time and memory.
+        """
+        _check_ids("source", source, "B", self.config.source_vocab_size)
+        _check_ids("target", target, len(source), self.config.target_vocab_size)
+        if not 0 <= label_smoothing <= 1:
+            raise ValueError(f"label_smoothing must be between 0 and 1, got {label_smoothing}")
+        kit = sweeps.toolkit_for(self.embedding.weight, self.encoder.convs.backend)
+        if kit is not None:
+            lengths, order = _lengths(target).sort(descending=True, stable=True)
+            lengths, count = lengths.cpu(), int(lengths.sum())
+            if not count:
+                raise ValueError("target must hold at least one token that is not padding")
+            # Padding inside a sentence is left to the plain way, which ignores it.
+            if count == int(target.count_nonzero()):
+                lengths = lengths[lengths > 0]
+                source, target = source[order[: len(lengths)]], target[order[: len(lengths)]].long()
+                tokens = torch.stack([_shifted(target), target], dim=2)
+                encoded = self.encode(source)
+                total = fused_loss.summed_loss(
+                    kit, self.decoder, *encoded, tokens, lengths, label_smoothing
+                )
+                return total / count
+        logits, flat = self(source, target).flatten(0, 1), target.flatten().long()
+        return F.cross_entropy(logits, flat, ignore_index=PAD, label_smoothing=label_smoothing)
+
+
+def pad_ids(sentences: Sequence[Sequence[int]], device: torch.device | str = "cpu") -> Tensor:
+    width = max(map(len, sentences))
+    rows = [[*sentence, *[PAD] * (width - len(sentence))] for sentence in sentences]
+    return torch.tensor(rows, dtype=torch.int64, device=device)
+
+
+def _lengths(ids: Tensor) -> Tensor:
+    """Up to each row's last token that is not padding."""
+    return ((ids != PAD).flip(1).cumsum(1) > 0).sum(1)
+
+
+def _shifted(target: Tensor) -> Tensor:
+    return F.pad(target, (1, 0), value=START)[:, :-1]
+
+
+def _check_ids(name: str, ids: Tensor, batch: int | str, vocabulary: int) -> None:
+    check_shape(name, ids, batch, "T")
+    if ids.dtype not in (torch.int64, torch.int32):
+        raise ValueError(f"{name} must hold int64 or int32 ids, got {ids.dtype}")
+    if ids.is_cpu and ids.numel() and not torch.compiler.is_compiling():
+        for extreme in map(int, ids.aminmax()):
+            if not 0 <= extreme < vocabulary:
+                raise ValueError(f"{name} has the id {extreme}, outside a vocabulary of {vocabulary}")

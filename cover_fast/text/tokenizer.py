@@ -1,0 +1,85 @@
+"""Sentencepiece models of subwords, words or characters."""
+
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import sentencepiece
+
+from cover_fast.model.config import END, PAD, START, UNKNOWN
+
+KINDS = {"subword": "bpe", "word": "word", "char": "char"}
+
+# Sentencepiece writes a space as U+2581, so a real U+2581 travels as a noncharacter.
+SPACE_MARK, _STAND_IN = "\u2581", "\ufdd0"
+
+
+def clean(text: str) -> str:
+    """NFC, on one line, with single plain spaces. Nothing else is rewritten."""
+    text = text.replace("\0", " ").replace("\ufeff", "")
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def _prepare(text: str, is_source: bool) -> bytes:
+    text = clean(text).replace(SPACE_MARK, _STAND_IN)
+    return (text.replace("\u2019", "'") if is_source else text).encode()
+
+
+class Tokenizer:
+    def __init__(self, proto: bytes, *, is_source: bool) -> None:
+        self.proto, self.is_source = proto, is_source
+        self._model = sentencepiece.SentencePieceProcessor()
+        self._model.LoadFromSerializedProto(proto)
+
+    @classmethod
+    def train(cls, sentences: Iterable[str], kind: str, size: int, *, is_source: bool) -> Self:
+        """A vocabulary of at most `size` tokens. Only `word` has unknown ones: the others use bytes."""
+        proto = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=(_prepare(sentence, is_source) for sentence in sentences),
+                model_writer=proto,
+                model_type=KINDS[kind],
+                vocab_size=size,
+                hard_vocab_limit=False,
+                normalization_rule_name="identity",
+                byte_fallback=kind != "word",
+                character_coverage=1.0 if kind == "word" else 0.99995,
+                pad_id=PAD,
+                unk_id=UNKNOWN,
+                bos_id=START,
+                eos_id=END,
+                unk_surface=" <unk>",
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            least = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
+            cause = f"its characters and the 256 bytes need {least[1]}" if least else str(error)
+            raise ValueError(
+                f"cannot make a {kind} vocabulary of --vocab-size {size} from this text: {cause}"
+            ) from None
+        return cls(proto.getvalue(), is_source=is_source)
+
+    def __len__(self) -> int:
+        return self._model.get_piece_size()
+
+    def encode(self, text: str) -> list[int]:
+        return self._model.encode(_prepare(text, self.is_source))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return clean(self._model.decode(list(ids)).replace(_STAND_IN, SPACE_MARK)) if ids else ""
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [self._model.id_to_piece(i) for i in ids]
+
+    def invisible(self) -> list[int]:
+        """The tokens of which a blank line can be made: spaces, and bytes."""
+        ids = range(END + 1, len(self))
+        return [i for i in ids if self._model.is_byte(i) or not self.decode([i])]
+
+
+class Tokenizers(NamedTuple):
+    source: Tokenizer
+    target: Tokenizer
