@@ -155,7 +155,9 @@ class Translator:
 
 def _checked(name: str, texts: Iterable[str], first_line: int) -> list[str]:
     if isinstance(texts, str | bytes):
-        raise TypeError(f"{name} must be a list of str, got one {type(texts).__name__}; write [text]")
+        raise TypeError(
+            f"{name} must be a list of str, got one {type(texts).__name__}; write [text]"
+        )
     texts = list(texts)
     for i, text in enumerate(texts):
         if not isinstance(text, str):

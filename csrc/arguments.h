@@ -71,7 +71,9 @@ struct Placement {
     return static_cast<T*>(tensor.mutable_data_ptr());
   }
 
-  Tensor empty(Shape shape) const { return torch::stable::empty(shape, dtype, std::nullopt, device); }
+  Tensor empty(Shape shape) const {
+    return torch::stable::empty(shape, dtype, std::nullopt, device);
+  }
 };
 
 inline Placement cpu_floats() {
@@ -115,7 +117,8 @@ struct ConvArguments {
     if (taps % 2 == 0) refuse("weight must have an odd kernel size, got ", taps);
     x = place.checked("x", any_x, any_x.sizes());
     weight = place.checked("weight", any_weight, {channels, channels, taps});
-    if (any_lengths) lengths = place.with(ScalarType::Long).checked("lengths", *any_lengths, {batch});
+    if (any_lengths)
+      lengths = place.with(ScalarType::Long).checked("lengths", *any_lengths, {batch});
   }
 };
 

@@ -13,7 +13,9 @@ from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions
 from cover_fast.model.config import END, START
 from cover_fast.model.seq2seq import Seq2Seq, pad_ids
 
-NOT_FINITE = "the model's scores are not finite: its weights are damaged, or overflow this precision"
+NOT_FINITE = (
+    "the model's scores are not finite: its weights are damaged, or overflow this precision"
+)
 
 
 def beam_search(

@@ -104,7 +104,9 @@ class Engine:
         with torch.no_grad(), without_autocast(self.device):
             for batch in _batches(lengths, batch_size):
                 pairs = [source_ids[i] for i in batch], [target_ids[i] for i in batch]
-                for i, total in zip(batch, force(self._model, *pairs)[0].sum(1).tolist(), strict=True):
+                for i, total in zip(
+                    batch, force(self._model, *pairs)[0].sum(1).tolist(), strict=True
+                ):
                     scores[i] = total
         return scores
 
@@ -114,7 +116,9 @@ class Engine:
             while source and source[-1] == PAD:
                 source.pop()
             if not source:
-                raise ValueError(f"sources[{i}] is empty; an empty sentence is [{END}], the end token")
+                raise ValueError(
+                    f"sources[{i}] is empty; an empty sentence is [{END}], the end token"
+                )
         return ids
 
 

@@ -49,7 +49,9 @@ class SearchOptions:
             check_count("min_length", self.min_length, 0, self.max_length, "max_length, ")
         check_count("min_length", self.min_length, 0, MAX_OUTPUT_LENGTH)
         if not math.isfinite(self.length_penalty) or abs(self.length_penalty) > 10:
-            raise ValueError(f"length_penalty must be between -10 and 10, got {self.length_penalty}")
+            raise ValueError(
+                f"length_penalty must be between -10 and 10, got {self.length_penalty}"
+            )
 
     @property
     def banned(self) -> list[int]:
@@ -70,4 +72,6 @@ class SearchOptions:
 
 def check_count(name: str, value: int, least: int, most: int, what: str = "") -> None:
     if not hasattr(value, "__index__") or not least <= value <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {what}{most}, got {value!r}")
+        raise ValueError(
+            f"{name} must be a whole number from {least} to {what}{most}, got {value!r}"
+        )

@@ -37,7 +37,9 @@ def summed_loss(
         context = torch.cat([values[:size, 0] for size in sizes])
         s = torch.cat([e, context], dim=1)
         for i, layer in enumerate(layers):
-            s, _, _ = sweeps.lstm_layer(kit, sizes, decoder.dropout(s) if i else s, h[i], c[i], layer)
+            s, _, _ = sweeps.lstm_layer(
+                kit, sizes, decoder.dropout(s) if i else s, h[i], c[i], layer
+            )
     else:
         dropping = decoder.training and decoder.dropout.p > 0
         shape = (len(layers) - 1, len(e), h.size(2))

@@ -62,7 +62,9 @@ class Seq2Seq(nn.Module):
             config.encoder_layers,
             batch_first=True,
             # Shared out among the layers, so that a deep encoder gets no more noise in all.
-            dropout=config.dropout / (config.encoder_layers - 1) if config.encoder_layers > 1 else 0,
+            dropout=config.dropout / (config.encoder_layers - 1)
+            if config.encoder_layers > 1
+            else 0,
             bidirectional=config.bidirectional,
             conv_layers=config.conv_layers,
             kernel_size=config.kernel_size,
@@ -94,7 +96,9 @@ class Seq2Seq(nn.Module):
             else:
                 gain = 0.3 if ".convs." in name else 1
                 # Half-open gates and tanh shrink an LSTM's signal, which a deep stack would lose.
-                if name.startswith("encoder.weight_ih") and not name.startswith("encoder.weight_ih_l0"):
+                if name.startswith("encoder.weight_ih") and not name.startswith(
+                    "encoder.weight_ih_l0"
+                ):
                     gain = 3
                 nn.init.normal_(parameter, std=gain * parameter[0].numel() ** -0.5)
 
@@ -178,4 +182,6 @@ def _check_ids(name: str, ids: Tensor, batch: int | str, vocabulary: int) -> Non
     if ids.is_cpu and ids.numel() and not torch.compiler.is_compiling():
         for extreme in map(int, ids.aminmax()):
             if not 0 <= extreme < vocabulary:
-                raise ValueError(f"{name} has the id {extreme}, outside a vocabulary of {vocabulary}")
+                raise ValueError(
+                    f"{name} has the id {extreme}, outside a vocabulary of {vocabulary}"
+                )

@@ -86,7 +86,9 @@ class Corpus:
             if len(columns) < 2 or not all(map(_COLUMN_NAME.fullmatch, columns)):
                 return None, (self._tsv_pair(*row, [0, 1]) for row in chain(head, rows))
             if sides:
-                raise ValueError(f"{self}: has the columns {names}, but --languages asks for {sides}")
+                raise ValueError(
+                    f"{self}: has the columns {names}, but --languages asks for {sides}"
+                )
             sides = columns
         places = [names.index(side) for side in sides]
         return sides, (self._tsv_pair(*row, places) for row in rows)

@@ -60,7 +60,9 @@ def _lines(file: TextIO, name: str, encoding: str) -> Iterator[str]:
                 check_size(line, f"{name}, line {number}")
                 if "\r" in line and not warned:
                     warned = True
-                    log.warning("%s, line %d: a lone carriage return is read as a space", name, number)
+                    log.warning(
+                        "%s, line %d: a lone carriage return is read as a space", name, number
+                    )
                 yield line.replace("\r", " ")
     except UnicodeError:
         raise ValueError(

@@ -26,8 +26,13 @@ std::vector<int64_t> checked_lengths(const ConvArguments& args) {
 }
 
 ConvInputs pointers(const ConvArguments& args, const std::vector<int64_t>& lengths) {
-  return {args.batch,     args.steps,           args.channels,            args.taps,
-          lengths.data(), input<float>(args.x), input<float>(args.weight)};
+  return {args.batch,
+          args.steps,
+          args.channels,
+          args.taps,
+          lengths.data(),
+          input<float>(args.x),
+          input<float>(args.weight)};
 }
 
 AttentionInputs pointers(const AttentionArguments& args) {
@@ -91,8 +96,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
   const Tensor grad_weights = kFloat.checked("grad_weights", any_grad_weights, weights.sizes());
   const Tensor grad_context = kFloat.checked("grad_context", any_grad_context,
                                              {args.batch, args.queries, args.value_width});
-  const auto like = [&](const Tensor& x) { return query_only ? kFloat.empty({0}) : kFloat.empty(x.sizes()); };
-  const auto wanted = [&](const Tensor& grad) { return query_only ? nullptr : output<float>(grad); };
+  const auto like = [&](const Tensor& x) {
+    return query_only ? kFloat.empty({0}) : kFloat.empty(x.sizes());
+  };
+  const auto wanted = [&](const Tensor& grad) {
+    return query_only ? nullptr : output<float>(grad);
+  };
   const Tensor grad_query = kFloat.empty(query.sizes());
   const Tensor grad_keys = like(keys), grad_values = like(values), grad_v = like(v);
   kernels().attention_backward({pointers(args), input<float>(weights), input<float>(grad_context),

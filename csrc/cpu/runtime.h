@@ -27,7 +27,8 @@ void parallel_for(int64_t count, int64_t cost, const Body& body) {
 class Scratch {
  public:
   explicit Scratch(int64_t count)
-      : data_(count ? static_cast<float*>(::operator new(count * sizeof(float), kAlignment)) : nullptr) {}
+      : data_(count ? static_cast<float*>(::operator new(count * sizeof(float), kAlignment))
+                    : nullptr) {}
 
   float* data() const { return data_.get(); }
 

@@ -21,7 +21,9 @@ class LstmWeights(NamedTuple):
     bias: Tensor  # [4H], the sum of torch's two
 
     def step(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        entry, forget, candidate, output = (x @ self.input.T + h @ self.hidden.T + self.bias).chunk(4, 1)
+        entry, forget, candidate, output = (x @ self.input.T + h @ self.hidden.T + self.bias).chunk(
+            4, 1
+        )
         c = forget.sigmoid() * c + entry.sigmoid() * candidate.tanh()
         return output.sigmoid() * c.tanh(), c
 
@@ -50,7 +52,13 @@ class Forward(Trace):
     """Starts from gates that hold their bias and what is known of their input's product."""
 
     def __init__(
-        self, kit: Toolkit, sizes: list[int], h_0: Tensor, c_0: Tensor, gates: Tensor, hidden: Tensor
+        self,
+        kit: Toolkit,
+        sizes: list[int],
+        h_0: Tensor,
+        c_0: Tensor,
+        gates: Tensor,
+        hidden: Tensor,
     ) -> None:
         h, c = (gates.new_empty(len(gates), h_0.size(1)) for _ in range(2))
         super().__init__(sizes, h_0, c_0, (gates, h, c))
@@ -87,7 +95,9 @@ class Backward:
     def weight_gradients(self, x: Tensor) -> LstmWeights:
         grad = self.grad_gates
         return LstmWeights(
-            self.kit.matmul(grad.T, x), self.kit.matmul(grad.T, self.trace.previous_h()), grad.sum(0)
+            self.kit.matmul(grad.T, x),
+            self.kit.matmul(grad.T, self.trace.previous_h()),
+            grad.sum(0),
         )
 
 

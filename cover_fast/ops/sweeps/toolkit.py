@@ -70,7 +70,10 @@ class Toolkit:
         if self.cpu is not None:
             self.cpu.lstm_cell_backward.default(gates, previous_c, c, grad_h, grad_c, grad_gates)
             return
-        through_tanh, through_sigmoid = torch.ops.aten.tanh_backward, torch.ops.aten.sigmoid_backward
+        through_tanh, through_sigmoid = (
+            torch.ops.aten.tanh_backward,
+            torch.ops.aten.sigmoid_backward,
+        )
         entry, forget, candidate, output = gates.chunk(4, dim=1)
         squashed = c.tanh()
         grad_c += through_tanh(grad_h * output, squashed)

@@ -20,6 +20,8 @@ inline void conv_backward(const ConvBackward& conv) {
   winograd::pays(conv) ? winograd::backward(conv) : direct::backward(conv);
 }
 
-const Kernels kKernels = {conv_forward, conv_backward, attention::forward, attention::backward, lstm::forward, lstm::backward, matmul, pack_matrix, matmul_packed};
+const Kernels kKernels = {
+    conv_forward,   conv_backward, attention::forward, attention::backward, lstm::forward,
+    lstm::backward, matmul,        pack_matrix,        matmul_packed};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

@@ -147,7 +147,8 @@ inline void backward_to_scores(const AttentionBackward& in, int64_t b, float* gr
   for (int64_t row = 0; row < in.queries * seen; row += seen) {
     double mean = 0;
     for (int64_t i = row; i < row + seen; ++i) mean += double{weights[i]} * grad_scores[i];
-    for (int64_t i = row; i < row + seen; ++i) grad_scores[i] = weights[i] * (grad_scores[i] - mean);
+    for (int64_t i = row; i < row + seen; ++i)
+      grad_scores[i] = weights[i] * (grad_scores[i] - mean);
   }
 
   if (!in.grad_values) return;

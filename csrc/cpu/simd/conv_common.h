@@ -69,7 +69,8 @@ inline void bias_gradient(const ConvBackward& conv) {
     std::vector<double> totals(end - begin);
     for (const Place& place : rows) {
       const int64_t at = place.row * conv.channels + begin;
-      for (int64_t c = 0; c < end - begin; ++c) totals[c] += conv.grad_y[at + c] * conv.slope[at + c];
+      for (int64_t c = 0; c < end - begin; ++c)
+        totals[c] += conv.grad_y[at + c] * conv.slope[at + c];
     }
     std::copy(totals.begin(), totals.end(), conv.grad_bias + begin);
   });

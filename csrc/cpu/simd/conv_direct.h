@@ -51,7 +51,8 @@ inline void multiply_few(const Matrix& windows, const Matrix& weights, float* su
       const Matrix rows = weights.block(c, 0, size, depth);
       for (int64_t r = 0; r < count; r += kWidth) {
         float out[kRows][kWidth];
-        multiply_tile<decltype(size)::value, 1, kWidth>(rows, panels.at(0, r), rows.data + kRows * depth, {out[0], kWidth}, kWidth);
+        multiply_tile<decltype(size)::value, 1, kWidth>(
+            rows, panels.at(0, r), rows.data + kRows * depth, {out[0], kWidth}, kWidth);
         for (int64_t j = 0; j < kWidth && r + j < count; ++j) {
           for (int i = 0; i < size; ++i) sums[(r + j) * channels + c + i] = out[i][j];
         }
@@ -97,7 +98,8 @@ inline void backward(const ConvBackward& conv) {
     }
   });
   const Matrix grad = dense(grad_space.data(), count, channels);
-  matmul(grad.transposed(), gather_windows(conv, rows, window_space.data()), {conv.grad_weight, depth});
+  matmul(grad.transposed(), gather_windows(conv, rows, window_space.data()),
+         {conv.grad_weight, depth});
 
   // The windows' gradients take the windows' place. Each position collects its share of them.
   float* grad_windows = window_space.data();

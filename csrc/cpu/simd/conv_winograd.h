@@ -111,7 +111,8 @@ struct Planes {
   void put(int64_t row, int64_t column, const Vec (&points)[kPoints], Lanes lanes) const {
     COVER_FAST_UNROLL
     for (int p = 0; p < kPoints; ++p) {
-      store(kPacked ? panels(p).at(row, column) : plane(p) + row * columns + column, points[p], lanes);
+      store(kPacked ? panels(p).at(row, column) : plane(p) + row * columns + column, points[p],
+            lanes);
     }
   }
 };
@@ -122,7 +123,7 @@ using PackedPlanes = Planes<true>;
 // Row `t` of `out` from the tile's input channels, starting at `first`.
 template <bool kPacked>
 void transform_input(const ConvInputs& conv, Place tile, int64_t first, Planes<kPacked> out,
-                            int64_t t) {
+                     int64_t t) {
   for_each_vector(out.columns, [&](int64_t c, auto lanes) {
     Vec x[kPoints] = {}, points[kPoints];
     COVER_FAST_UNROLL
@@ -144,7 +145,8 @@ inline void transform_weights_transposed(const float* weight, PackedPlanes out) 
       Vec taps[kTaps * kLanes];
       for_each_vector(kTaps * lanes, [&](int64_t i, auto count) {
         Vec square[kLanes];
-        load_transposed(weight + c * depth + row * kTaps + i, depth, out.columns - c, count, square);
+        load_transposed(weight + c * depth + row * kTaps + i, depth, out.columns - c, count,
+                        square);
         std::memcpy(taps + i, square, sizeof square);
       });
       for (int i = 0; i < lanes; ++i) {
@@ -187,12 +189,13 @@ void for_each_band(int64_t channels, int64_t tiles, const Body& body) {
   constexpr int64_t kWidest = 128;
   const int64_t wanted = round_up(ceil_div(channels, kWidest), thread_count());
   const int64_t width = round_up(ceil_div(channels, wanted), kPanel);
-  parallel_for(ceil_div(channels, width), tiles * channels * width, [&](int64_t begin, int64_t end) {
-    const Scratch weights = plane_space(channels, width), sums = plane_space(tiles, width);
-    for (int64_t first = begin * width; first < end * width; first += width) {
-      body(first, std::min(width, channels - first), weights.data(), sums.data());
-    }
-  });
+  parallel_for(
+      ceil_div(channels, width), tiles * channels * width, [&](int64_t begin, int64_t end) {
+        const Scratch weights = plane_space(channels, width), sums = plane_space(tiles, width);
+        for (int64_t first = begin * width; first < end * width; first += width) {
+          body(first, std::min(width, channels - first), weights.data(), sums.data());
+        }
+      });
 }
 
 // Transforming the weights costs about as much as this many rows of products.
@@ -222,7 +225,8 @@ inline void forward(const ConvForward& conv) {
     const PackedPlanes weights{large, channels, width};
     const DensePlanes products{small, count, width};
     transform_weights_transposed(conv.weight + first * channels * kTaps, weights);
-    for (int p = 0; p < kPoints; ++p) multiply(input.matrix(p), weights.panels(p), products.target(p));
+    for (int p = 0; p < kPoints; ++p)
+      multiply(input.matrix(p), weights.panels(p), products.target(p));
     for (int64_t t = 0; t < count; ++t) {
       const Place tile = tiles[t];
       for_each_vector(width, [&](int64_t c, auto lanes) {
@@ -239,8 +243,8 @@ inline void forward(const ConvForward& conv) {
 
 // A tile's window starts one position early and ends one late, so its first two positions also
 // lay in the previous window of the same sentence: those are added to, the rest begun.
-inline void collect_input_gradient(const ConvBackward& conv, Place tile, int64_t first, DensePlanes grad,
-                                   int64_t t) {
+inline void collect_input_gradient(const ConvBackward& conv, Place tile, int64_t first,
+                                   DensePlanes grad, int64_t t) {
   for_each_vector(grad.columns, [&](int64_t c, auto lanes) {
     Vec points[kPoints], window[kPoints];
     grad.get(t, c, points, lanes);
@@ -277,13 +281,16 @@ inline void backward(const ConvBackward& conv) {
     }
   });
 
-  // Bands of input channels. Each space holds an operand of one product and the result of the other.
+  // Bands of input channels. Each space holds an operand of one product and the result of the
+  // other.
   for_each_band(channels, count, [&](int64_t first, int64_t width, float* large, float* small) {
     const PackedPlanes weights{large, channels, width}, input{small, count, width};
     const DensePlanes grad_weights{large, channels, width}, grad_input{small, count, width};
     transform_weights(conv.weight + first * kTaps, channels, weights);
-    for (int p = 0; p < kPoints; ++p) multiply(grad.matrix(p), weights.panels(p), grad_input.target(p));
-    for (int64_t t = 0; t < count; ++t) collect_input_gradient(conv, tiles[t], first, grad_input, t);
+    for (int p = 0; p < kPoints; ++p)
+      multiply(grad.matrix(p), weights.panels(p), grad_input.target(p));
+    for (int64_t t = 0; t < count; ++t)
+      collect_input_gradient(conv, tiles[t], first, grad_input, t);
 
     input.clear_last_panels();
     for (int64_t t = 0; t < count; ++t) transform_input(conv, tiles[t], first, input, t);

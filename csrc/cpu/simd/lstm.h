@@ -47,7 +47,8 @@ inline void backward(const CellBackward& cell) {
                               grad_c * row(cell.previous_c) * forget * (1.f - forget),
                               grad_c * input * (1.f - candidate * candidate),
                               grad_h * squashed * output * (1.f - output)};
-        for (int g = 0; g < 4; ++g) store(cell.grad_gates + (4 * r + g) * size + j, grads[g], lanes);
+        for (int g = 0; g < 4; ++g)
+          store(cell.grad_gates + (4 * r + g) * size + j, grads[g], lanes);
         store(cell.grad_c + r * size + j, grad_c * forget, lanes);
       });
     }
