@@ -61,9 +61,10 @@ class Corpus:
             return ((row[0], row[1]) for row in read_parallel(self.paths, self.encoding))
         return self._table()[1]
 
-    def named_sides(self) -> Sequence[str] | None:
-        """What the file calls the source and the target, if it names them."""
-        return self._table()[0] if len(self.paths) == 1 else None
+    def named_like(self, other: "Corpus") -> Sequence[str] | None:
+        """What `other` calls its source and its target, if this file has sides of those names."""
+        ours, theirs = (c._table()[0] if len(c.paths) == 1 else None for c in (self, other))
+        return theirs if ours and theirs and set(ours) == set(theirs) else None
 
     def _table(self) -> tuple[Sequence[str] | None, Iterator[Pair]]:
         rows = enumerate(read_lines(self.paths[0], self.encoding), start=1)
@@ -122,7 +123,7 @@ class Corpus:
 
 
 def _unquote(cell: str) -> str:
-    """Quotes are part of the text, unless a spreadsheet has doubled them inside a pair of its own."""
+    """Quotes are text, unless a spreadsheet has doubled them inside a pair of its own."""
     if '""' in cell[1:-1] and _QUOTED.fullmatch(cell):
         return cell[1:-1].replace('""', '"')
     return cell

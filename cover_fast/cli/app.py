@@ -1,0 +1,65 @@
+"""The list of commands, and how they end."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from cover_fast import __version__
+from cover_fast.cli import train, translate
+from cover_fast.ops.backend import BackendError
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (train.train, translate.translate, translate.score):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Train and run CoveR translation models."""
+    if version or context.invoked_subcommand is None:
+        print(f"cover-fast {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _warn(record.getMessage())
+
+
+def _warn(message: object, *_: object, **__: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)  # looked up now: a progress bar replaces it
+
+
+def _fail(message: object, status: int = 1) -> NoReturn:
+    print("error:", *str(message).splitlines(), file=sys.stderr)
+    sys.exit(status)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """A user's mistake is one line on standard error, and a status that is not zero."""
+    logging.getLogger("cover_fast").handlers = [_Warnings()]
+    arguments = train.repeat_flags(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _warn
+            status = app(arguments, prog_name="cover-fast", standalone_mode=False)
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's last flush complains
+        sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except (ValueError, FloatingPointError, BackendError) as error:
+        _fail(error)
+    except typer.TyperException as error:
+        _fail(error.format_message(), 2)
+    sys.exit(status)

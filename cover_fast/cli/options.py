@@ -1,0 +1,28 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import torch
+from typer import Option
+
+Model = Annotated[
+    Path | None, Option(metavar="DIR", help="A model folder; by default the bundled en-de model.")
+]
+Encoding = Annotated[str, Option(help="The encoding of the input.")]
+Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
+Precision = Annotated[
+    str, Option(help="float32; int8 on the CPU; bfloat16 or float16 on a GPU.", metavar="NAME")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def _set_threads(count: int | None) -> None:
+    if count is not None:
+        torch.set_num_threads(count)
+
+
+Threads = Annotated[
+    int | None,
+    Option(min=1, max=1024, callback=_set_threads, help="CPU threads; by default one a core."),
+]

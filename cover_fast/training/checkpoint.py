@@ -1,0 +1,71 @@
+"""A run's whole state in one safetensors file, with what is not a tensor as JSON in its header."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from cover_fast.files import write_tensors
+from cover_fast.model.config import ModelConfig
+from cover_fast.store import check_version
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validation:
+    """A model's scores on the validation corpus: greedy sacreBLEU, and loss per token."""
+
+    step: int
+    bleu: float
+    loss: float
+
+    def beats(self, other: "Validation | None") -> bool:
+        return other is None or (self.bleu, -self.loss) > (other.bleu, -other.loss)
+
+
+@dataclass(kw_only=True)
+class Checkpoint:
+    """The header. The order of the data and the dropout follow from `step` and the seed."""
+
+    identity: dict[str, Any]  # what a run must share with this one to resume it
+    model: ModelConfig
+    step: int = 0
+    validated: int = 0  # the step of the last validation
+    best: Validation | None = None
+    stale: int = 0  # validations since the best
+    scaling: dict[str, Any] = field(default_factory=dict)
+
+    def write(self, path: Path, tensors: dict[str, Tensor]) -> None:
+        header = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+        write_tensors(path, tensors, {"cover_fast": header})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            with safe_open(path, framework="pt") as file:
+                stored = json.loads((file.metadata() or {}).get("cover_fast", "{}"))
+        except (SafetensorError, ValueError) as error:
+            raise ValueError(f"{path}: truncated or not a checkpoint ({error})") from None
+        check_version(path, stored, FORMAT_VERSION)
+        try:
+            del stored["format_version"]
+            best = stored["best"] and Validation(**stored["best"])
+            return cls(**stored | {"model": ModelConfig(**stored["model"]), "best": best})
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{path}: its header is damaged ({error})") from None
+
+
+@torch.no_grad()
+def restore(path: Path, tensors: dict[str, Tensor]) -> None:
+    """Fills `tensors` in place."""
+    with safe_open(path, framework="pt") as file:
+        names = set(file.keys())
+        for name, tensor in tensors.items():
+            if name not in names or file.get_slice(name).get_shape() != list(tensor.shape):
+                raise ValueError(f"{path}: has no {name} of shape {list(tensor.shape)}")
+            tensor.copy_(file.get_tensor(name))

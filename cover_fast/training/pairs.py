@@ -1,0 +1,127 @@
+"""A corpus as ids: tokenized once, and then read from a memory map."""
+
+import random
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cover_fast.files import replacing
+from cover_fast.model.config import END, PAD, ModelConfig
+from cover_fast.text.corpus import Corpus, Pair
+from cover_fast.text.tokenizer import Tokenizer, Tokenizers, clean
+
+# Tokenizers learn little from more, and sentencepiece holds them all in memory.
+_SAMPLE_PAIRS, _SAMPLE_LINE = 500_000, 1000
+
+Encoded = tuple[Pair, list[int], list[int]]
+
+
+def train_tokenizers(corpus: Corpus, kind: str, most: ModelConfig) -> Tokenizers:
+    """From a sample that depends on the corpus alone."""
+    chance, sample = random.Random(0), list[Pair]()
+    usable = (pair for pair in corpus if all(map(clean, pair)))
+    for seen, (source, target) in enumerate(usable):
+        place = seen if seen < _SAMPLE_PAIRS else chance.randrange(seen + 1)
+        if place < _SAMPLE_PAIRS:
+            sample[place : place + 1] = [(source[:_SAMPLE_LINE], target[:_SAMPLE_LINE])]
+    if not sample:
+        raise ValueError(f"{corpus}: no pair has text on both sides")
+    return Tokenizers(
+        Tokenizer.train((s for s, _ in sample), kind, most.source_vocab_size, is_source=True),
+        Tokenizer.train((t for _, t in sample), kind, most.target_vocab_size, is_source=False),
+    )
+
+
+class Encoder:
+    """Yields a corpus's usable pairs with their ids, and counts the others by reason."""
+
+    def __init__(self, corpus: Corpus, tokenizers: Tokenizers, max_length: int) -> None:
+        self.corpus, self.tokenizers, self.max_length = corpus, tokenizers, max_length
+        self.kept, self.dropped = 0, Counter[str]()
+
+    def __iter__(self) -> Iterator[Encoded]:
+        for pair in self.corpus:
+            source, target = (t.encode(x) for t, x in zip(self.tokenizers, pair, strict=True))
+            if not source or not target:
+                self.dropped["with a blank side"] += 1
+            elif max(len(source), len(target)) > self.max_length:
+                self.dropped[f"with a side of over {self.max_length} tokens"] += 1
+            else:
+                self.kept += 1
+                yield pair, [*source, END], [*target, END]
+        if not self.kept:
+            raise ValueError(f"no pair is left of {self}")
+
+    def __str__(self) -> str:
+        reasons = "".join(f", {n:,} dropped {reason}" for reason, n in sorted(self.dropped.items()))
+        return f"{self.corpus}: {self.kept:,} pairs kept{reasons}"
+
+
+class Pairs:
+    """`ids` holds each source and then its target. `lengths` [N, 2] counts end tokens too."""
+
+    def __init__(self, ids: NDArray[np.int32], lengths: NDArray[np.int32]) -> None:
+        self.ids, self.lengths = ids, lengths
+        self.starts = (lengths.cumsum(dtype=np.int64) - lengths.ravel()).reshape(-1, 2)
+
+    @classmethod
+    def hold(cls, encoded: Iterable[Encoded]) -> Self:
+        ids, lengths = array("i"), array("i")
+        for _, source, target in encoded:
+            ids.extend(source + target)
+            lengths.extend((len(source), len(target)))
+        return cls(np.asarray(ids), np.asarray(lengths).reshape(-1, 2))
+
+    @staticmethod
+    def write(encoded: Iterable[Encoded], path: Path) -> None:
+        """One array of int32: the ids, the lengths, and the number of pairs."""
+        lengths = array("i")
+        with replacing(path) as draft, draft.open("wb") as file:
+            for _, source, target in encoded:
+                file.write(array("i", source + target))
+                lengths.extend((len(source), len(target)))
+            lengths.append(len(lengths) // 2)
+            file.write(lengths)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        size = path.stat().st_size
+        if size and size % 4 == 0:
+            data = np.memmap(path, np.int32, "r")
+            end = len(data) - 1 - 2 * int(data[-1])
+            if 0 < end < len(data) and data[end:-1].sum(dtype=np.int64) == end:
+                return cls(data[:end], np.array(data[end:-1]).reshape(-1, 2))
+        raise ValueError(f"{path}: damaged; delete it, and the corpus is tokenized again")
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def padded(self, rows: NDArray[np.int64], device: torch.device) -> tuple[Tensor, Tensor]:
+        """The sources [B, S] and the targets [B, T] of these pairs."""
+
+        def side(i: int) -> Tensor:
+            lengths = self.lengths[rows, i, None]
+            steps = np.arange(lengths.max())
+            ids = self.ids[self.starts[rows, i, None] + np.minimum(steps, lengths - 1)]
+            return torch.from_numpy(np.where(steps < lengths, ids, PAD)).to(device, torch.int64)
+
+        return side(0), side(1)
+
+    def target_tokens(self, rows: NDArray[np.int64]) -> int:
+        return int(self.lengths[rows, 1].sum())
+
+    def target_counts(self, vocabulary: int) -> Tensor:
+        """How often each target token occurs, in up to 100,000 evenly spaced pairs."""
+        counts = torch.zeros(vocabulary)
+        rows = np.arange(0, len(self), -(-len(self) // 100_000))
+        for some in np.array_split(rows, -(-len(rows) // 4096)):
+            _, target = self.padded(some, counts.device)
+            counts += target[target != PAD].bincount(minlength=vocabulary)
+        return counts

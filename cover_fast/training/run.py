@@ -1,0 +1,122 @@
+"""A training run from start to end: claim the folder, prepare the corpus, start or resume."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from cover_fast import store
+from cover_fast.model.config import ModelConfig
+from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.text.corpus import Corpus
+from cover_fast.text.tokenizer import Tokenizers
+from cover_fast.training.checkpoint import Checkpoint, Validation, restore
+from cover_fast.training.config import TrainingConfig
+from cover_fast.training.folder import RunFolder, identity_of
+from cover_fast.training.learner import Learner
+from cover_fast.training.loop import Loop, deferred_signals
+from cover_fast.training.pairs import Encoder, Pairs, train_tokenizers
+from cover_fast.training.reporter import Reporter
+from cover_fast.training.team import Team, join_team
+from cover_fast.training.validation import Validator
+
+
+def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
+    """Trains a model into `config.output`, or resumes the run that is there.
+
+    Returns the `step`, `bleu` and `loss` of the best validation, whose model the folder holds.
+    Ctrl-C and SIGTERM first save a checkpoint, and then have their usual effect. Under `torchrun`,
+    every process calls this, and all must see the same folder.
+    """
+    deadline = math.inf if config.minutes is None else time.monotonic() + 60 * config.minutes
+    corpus = Corpus(config.train, config.encoding, config.languages)
+    valid = Corpus(config.valid, config.encoding, config.languages)
+    folder = RunFolder(config.output)
+    with _flushing_denormals(), join_team(config.device) as team, ExitStack() as stack:
+        reporter = Reporter(quiet=quiet or not team.leads)
+        identity = team.from_leader(lambda: identity_of(config, team.size))
+        # The validation file may hold the same columns or keys in another order.
+        valid = replace(valid, languages=config.languages or valid.named_like(corpus))
+        for _ in valid:  # a fault in it should show before the long work
+            pass
+
+        def prepare() -> Checkpoint:
+            state = stack.enter_context(folder.claim(identity))
+            state = state or Checkpoint(identity=identity, model=_begin(config, corpus, folder))
+            if not folder.corpus.exists():
+                tokenizers = store.load_tokenizers(folder.path, state.model)
+                encoder = Encoder(corpus, tokenizers, config.max_length)
+                Pairs.write(encoder, folder.corpus)
+                reporter.say(str(encoder))
+            return state
+
+        state = team.from_leader(prepare)
+        encoder = Encoder(valid, store.load_tokenizers(folder.path, state.model), config.max_length)
+        validator = Validator(encoder, encoder.tokenizers, config.batch_tokens)
+        reporter.say(str(encoder))
+
+        gpus = [team.device] if team.device.type == "cuda" else []
+        stack.enter_context(torch.random.fork_rng(gpus))
+        pairs = Pairs.open(folder.corpus)
+        learner = _learner(config, team, folder, state, pairs)
+        size = sum(parameter.numel() for parameter in learner.model.parameters())
+        start = f"resuming from step {state.step}" if state.step else "starting"
+        reporter.say(f"{start}: {size:,} parameters on {team.device}")
+
+        loop = Loop(config, team, folder, state, learner, pairs, validator, reporter)
+        signals = stack.enter_context(deferred_signals())
+        if team.leads:
+            stack.enter_context(reporter.training(folder.curves, state.step))
+        reason = loop.run(deadline, signals)
+        message = f"{reason} at step {state.step} of {loop.total}"
+        if state.best is not None:
+            message += f"; {folder.path} holds the model of step {state.best.step}"
+        reporter.say(message)
+        return state.best
+
+
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """Adam's second moments and saturated gates drift into them, and they are slow on a CPU."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def _begin(config: TrainingConfig, corpus: Corpus, folder: RunFolder) -> ModelConfig:
+    """Puts the tokenizers into the folder, and returns the architecture that fits them."""
+    tokenizers: Tokenizers
+    if config.init_from is None:
+        model = config.model_config()
+        tokenizers = train_tokenizers(corpus, config.tokenizer, model)
+    else:
+        model = store.load_config(config.init_from)
+        model = model if config.dropout is None else replace(model, dropout=config.dropout)
+        tokenizers = store.load_tokenizers(Path(config.init_from), model)
+    store.save_tokenizers(tokenizers, folder.path)
+    source, target = map(len, tokenizers)
+    return replace(model, source_vocab_size=source, target_vocab_size=target)
+
+
+def _learner(
+    config: TrainingConfig, team: Team, folder: RunFolder, state: Checkpoint, pairs: Pairs
+) -> Learner:
+    torch.default_generator.manual_seed(config.seed)
+    model = Seq2Seq(state.model)
+    if state.step:
+        learner = Learner(model, config, team)
+        restore(folder.checkpoint, learner.state())
+        learner.scaling = state.scaling
+        return learner
+    if config.init_from is not None:
+        model.load_state_dict(store.load_model(config.init_from).state_dict())
+    else:
+        counts = pairs.target_counts(state.model.target_vocab_size) + 1
+        model.decoder.output_bias.data.copy_((counts / counts.sum()).log())
+    return Learner(model, config, team)

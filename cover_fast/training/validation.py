@@ -1,0 +1,34 @@
+"""Loss and BLEU on the validation corpus."""
+
+from collections.abc import Iterable
+
+import torch
+from sacrebleu import BLEU
+
+from cover_fast.decoding.engine import Engine
+from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.text.tokenizer import Tokenizers, clean
+from cover_fast.training.batches import Batches
+from cover_fast.training.checkpoint import Validation
+from cover_fast.training.pairs import Encoded, Pairs
+
+
+class Validator:
+    def __init__(self, encoded: Iterable[Encoded], tokenizers: Tokenizers, tokens: int) -> None:
+        encoded = list(encoded)
+        self._pairs, self._target = Pairs.hold(encoded), tokenizers.target
+        self._batches = Batches(self._pairs.lengths, tokens, per_step=1, seed=0).of_epoch(0)
+        self._sources = [source for _, source, _ in encoded]
+        self._bleu = BLEU(references=[[clean(pair[1]) for pair, _, _ in encoded]], force=True)
+
+    @torch.no_grad()
+    def __call__(self, model: Seq2Seq, step: int) -> Validation:
+        training, device = model.training, model.embedding.weight.device
+        model.eval()
+        tokens = [self._pairs.target_tokens(rows) for rows in self._batches]
+        losses = [float(model.loss(*self._pairs.padded(rows, device))) for rows in self._batches]
+        model.train(training)
+        loss = sum(n * mean for n, mean in zip(tokens, losses, strict=True)) / sum(tokens)
+        found = Engine(model).search(self._sources, beam_size=1)
+        texts = [self._target.decode(best[0].tokens) for best in found]
+        return Validation(step=step, bleu=self._bleu.corpus_score(texts, None).score, loss=loss)
