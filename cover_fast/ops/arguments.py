@@ -27,6 +27,13 @@ def check_mask(mask: Tensor, memory: Tensor) -> None:
         raise ValueError(f"mask must be on {memory.device}, got {mask.device}")
 
 
+def check_one_device(*tensors: Tensor | None) -> None:
+    """For fake-tensor rules, which a meta tensor among real ones reaches in a kernel's place."""
+    devices = sorted({str(tensor.device) for tensor in tensors if tensor is not None})
+    if len(devices) > 1:
+        raise ValueError(f"all tensors must be on one device, got {' and '.join(devices)}")
+
+
 def is_autocasting(device: torch.device) -> bool:
     return device.type != "meta" and torch.is_autocast_enabled(device.type)
 

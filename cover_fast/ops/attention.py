@@ -6,8 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cover_fast.ops import kernels, reference
-from cover_fast.ops.arguments import check_mask, check_shape, unify, without_autocast
+from cover_fast.ops import families, kernels, reference
+from cover_fast.ops.arguments import (
+    check_mask,
+    check_one_device,
+    check_shape,
+    unify,
+    without_autocast,
+)
 from cover_fast.ops.autograd import reference_gradients
 
 
@@ -55,13 +61,15 @@ def register_rules(family: Any) -> None:
     """Gives a family's `additive_attention` its fake-tensor and autograd rules."""
 
     @torch.library.register_fake(family.additive_attention.default)
-    def _(query: Tensor, _keys: Tensor, values: Tensor, _v: Tensor, _mask: Any) -> Any:
+    def _(query: Tensor, keys: Tensor, values: Tensor, v: Tensor, mask: Tensor | None) -> Any:
+        check_one_device(query, keys, values, v, mask)
         (batch, queries, _), (_, steps, value_width) = query.shape, values.shape
         return query.new_empty(batch, queries, value_width), query.new_empty(batch, queries, steps)
 
     @torch.library.register_fake(family.additive_attention_backward.default)
-    def _(_grad_context: Tensor, _grad_weights: Tensor, _weights: Tensor, *inputs: Any) -> Any:
-        query, *others, _mask, query_only = inputs
+    def _(*arguments: Any) -> Any:
+        check_one_device(*arguments[:-1])
+        query, *others, _mask, query_only = arguments[3:]
         grads = (x.new_empty(0 if query_only else x.shape) for x in others)
         return query.new_empty(query.shape), *grads
 
@@ -79,5 +87,4 @@ def register_rules(family: Any) -> None:
     torch.library.register_autograd(family.additive_attention.default, backward, setup_context=save)
 
 
-if kernels.CPU.problem is None:
-    register_rules(kernels.CPU.ops)
+families.on_load(register_rules)

@@ -7,8 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cover_fast.ops import kernels, reference
-from cover_fast.ops.arguments import check_shape, checked_lengths, unify, without_autocast
+from cover_fast.ops import families, kernels, reference
+from cover_fast.ops.arguments import (
+    check_one_device,
+    check_shape,
+    checked_lengths,
+    unify,
+    without_autocast,
+)
 from cover_fast.ops.autograd import reference_gradients
 
 
@@ -88,11 +94,13 @@ def register_rules(family: Any) -> None:
     """
 
     @torch.library.register_fake(family.conv_layer.default)
-    def _(x: Tensor, _w: Tensor, _b: Tensor, _n: Any, _a: str, keep_slope: bool) -> Any:
+    def _(x: Tensor, weight: Tensor, bias: Tensor, lengths: Any, _: str, keep_slope: bool) -> Any:
+        check_one_device(x, weight, bias, lengths)
         return x.new_empty(x.shape), x.new_empty(x.shape if keep_slope else 0)
 
     @torch.library.register_fake(family.conv_layer_backward.default)
-    def _(_grad: Tensor, _slope: Tensor, x: Tensor, weight: Tensor, _lengths: Any) -> Any:
+    def _(grad_y: Tensor, slope: Tensor, x: Tensor, weight: Tensor, lengths: Any) -> Any:
+        check_one_device(grad_y, slope, x, weight, lengths)
         return x.new_empty(x.shape), x.new_empty(weight.shape), x.new_empty(x.size(2))
 
     def save(ctx: Any, inputs: Any, output: Any) -> None:
@@ -112,11 +120,11 @@ def register_rules(family: Any) -> None:
                 (grad_y,),
             )
         else:
-            grads = family.conv_layer_backward.default(grad_y, slope, x, weight, lengths)
+            with without_autocast(x.device):
+                grads = family.conv_layer_backward.default(grad_y, slope, x, weight, lengths)
         return *grads, None, None, None
 
     torch.library.register_autograd(family.conv_layer.default, backward, setup_context=save)
 
 
-if kernels.CPU.problem is None:
-    register_rules(kernels.CPU.ops)
+families.on_load(register_rules)
