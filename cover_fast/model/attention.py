@@ -36,7 +36,7 @@ class AdditiveAttention(nn.Module):
         nn.init.uniform_(self.v, -bound, bound)
 
     def project(self, memory: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The keys [B, T, attention_size] of `memory` [B, T, memory_size]. Take them once a sentence.
+        """The keys [B, T, attention_size] of `memory` [B, T, memory_size], once a sentence.
 
         With `mask` [B, T], whatever stands in masked memory stays out of the gradients.
         """
@@ -62,6 +62,7 @@ class AdditiveAttention(nn.Module):
             keys: what `project` returned for this memory.
         """
         if query.dim() == 2:
+            check_shape("query", query, "B", self.query.in_features)
             context, weights = self.forward(query[:, None], memory, mask, keys=keys)
             return context[:, 0], weights[:, 0]
         check_shape("query", query, "B", "Q", self.query.in_features)

@@ -82,6 +82,7 @@ class CoveREncoder(nn.LSTM):
             return self._forward_packed(input, hx)
 
         if input.dim() == 2 and lengths is not None:
+            check_shape("input", input, "T", self.input_size)
             batch_hx = None if hx is None else (hx[0][:, None], hx[1][:, None])
             lengths = torch.as_tensor(lengths).reshape(-1)
             output, (h, c) = self._forward_padded(input[None], batch_hx, lengths)
@@ -91,6 +92,7 @@ class CoveREncoder(nn.LSTM):
             return x if self.batch_first or x.dim() != 3 else x.transpose(0, 1)
 
         if lengths is not None:
+            check_shape("input", input, *("BT" if self.batch_first else "TB"), self.input_size)
             output, state = self._forward_padded(flip(input), hx, lengths)
         else:
             output, state = super().forward(input, hx)
@@ -114,7 +116,6 @@ class CoveREncoder(nn.LSTM):
         self, x: Tensor, hx: State | None, lengths: Tensor | Sequence[int]
     ) -> tuple[Tensor, State]:
         """On `x` [B, T, input_size]."""
-        check_shape("input", x, "B", "T", self.input_size)
         batch, steps, _ = x.shape
         if isinstance(lengths, Tensor) and not x.is_meta:
             lengths = lengths.cpu()  # packing needs them there

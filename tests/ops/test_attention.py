@@ -1,0 +1,190 @@
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ops.harness import LAYOUTS, assert_close, assert_matches_reference, differentiate
+
+from cover_fast import ops
+
+
+def draw(target, batch, queries, steps, width, value_width):
+    """query, keys, values and v."""
+    return [
+        target.randn(batch, queries, width),
+        target.randn(batch, steps, width),
+        target.randn(batch, steps, value_width),
+        target.randn(width, scale=max(width, 1) ** -0.5),
+    ]
+
+
+def attention(mask=None):
+    return lambda *x: ops.additive_attention(*x, None if mask is None else mask.to(x[0].device))
+
+
+def check(target, inputs, mask=None, grads=None):
+    return assert_matches_reference(target, "additive_attention", attention(mask), inputs, grads)
+
+
+def masks(*rows):
+    return torch.tensor([[mark == "x" for mark in row] for row in rows])
+
+
+def test_it_is_bahdanaus_formula(target):
+    inputs = draw(target, 1, 2, 4, 5, 3)
+    context, weights = ops.additive_attention(*inputs)
+    query, keys, values, v = (x.double().squeeze(0) for x in inputs)
+    for i, s in enumerate(query):
+        energies = torch.stack([v.dot(torch.tanh(s + key)).exp() for key in keys])
+        assert_close(weights[0, i], energies / energies.sum())
+        assert_close(context[0, i], energies @ values / energies.sum())
+
+
+def test_drawn_shapes(family):
+    @settings(max_examples=6 if family.simulated else 40)
+    @given(*(st.integers(1, most) for most in (3, 9, 20)), st.integers(4, 70), st.integers(1, 70))
+    def run(batch, queries, steps, width, value_width):
+        inputs = draw(family, batch, queries, steps, width, value_width)
+        check(family, inputs, torch.rand(batch, steps) < 0.7)
+
+    run()
+
+
+@pytest.mark.parametrize("width", [1, 7, 33, 257, 1000])
+def test_widths(variant, width):
+    check(variant, draw(variant, 2, 2, 5, width, width), masks("xxxxx", "x.xx."))
+
+
+@pytest.mark.parametrize(("queries", "steps"), [(2, 70), (67, 3)])
+def test_many_queries_or_steps(variant, queries, steps):
+    mask = torch.arange(steps)[None] % 50 < 15  # with a hole wider than any tile
+    check(variant, draw(variant, 1, queries, steps, 6, 10), mask)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (0, 2, 3, 4, 5),
+        (2, 0, 3, 4, 5),
+        (2, 2, 0, 4, 5),
+        (2, 2, 3, 0, 5),
+        (2, 2, 3, 4, 0),
+        (2, 2, 1, 4, 5),
+        (2, 2, 2, 4, 5),
+    ],
+    ids=str,
+)
+def test_empty_and_short_inputs(target, shape):
+    for mask in (None, torch.ones(shape[0], shape[2], dtype=torch.bool)):
+        check(target, draw(target, *shape), mask)
+
+
+def test_a_sentence_is_the_same_alone_and_beside_a_longer_one(target):
+    query, keys, values, v = draw(target, 2, 3, 6, 9, 5)
+    keys[1, 4:], values[1, 4:] = torch.nan, torch.nan
+    grads = [torch.randn(2, 3, 5), torch.randn(2, 3, 6)]
+    grads[0][0], grads[1][0] = 0, 0
+    context, weights, grad_query, grad_keys, grad_values, grad_v = differentiate(
+        attention(masks("xxxxxx", "xxxx..")), [query, keys, values, v], grads
+    )
+    inputs = [query[1:], keys[1:, :4], values[1:, :4], v]
+    alone = differentiate(attention(), inputs, [grads[0][1:], grads[1][1:, :, :4]])
+    beside = [context[1:], weights[1:, :, :4], grad_query[1:], grad_keys[1:, :4]]
+    assert_close([*beside, grad_values[1:, :4], grad_v], alone)
+
+
+def test_whatever_is_masked_counts_for_exactly_nothing(target):
+    mask = masks("x.x.x", ".....", "..xx.")
+    query, keys, values, v = draw(target, 3, 2, 5, 9, 4)
+    keys[~mask], values[~mask], query[1] = torch.nan, torch.inf, torch.nan
+    grads = [torch.randn(3, 2, 4), torch.randn(3, 2, 5).masked_fill(~mask[:, None], torch.nan)]
+    results = check(target, [query, keys, values, v], mask, grads)
+    context, weights, grad_query, grad_keys, grad_values, _ = results
+    assert all(x.isfinite().all() for x in results)
+    for masked in (weights.mT[~mask], grad_keys[~mask], grad_values[~mask]):
+        assert not masked.any()
+    assert not context[1].any()
+    assert not grad_query[1].any()
+
+
+def test_inputs_of_size_1e4(variant):
+    query, keys, values, v = draw(variant, 2, 3, 4, 20, 6)
+    inputs = [query * 1e4, keys * 1e4, values, v * 1e4]
+    results = differentiate(attention(masks("xxxx", ".x.x")), inputs)
+    assert all(x.isfinite().all() for x in results)
+    assert_close(results[1].sum(2), torch.ones(2, 3))
+
+
+def test_large_inputs_that_cancel(variant):
+    query, keys, values, v = draw(variant, 2, 3, 4, 20, 6)
+    check(variant, [query + 60, keys - 60, values, v])
+
+
+def test_tiny_inputs_keep_their_digits(family):
+    query, keys, values, v = draw(family, 2, 1, 4, 20, 6)
+    inputs = [query * 1e-4, keys * 1e-4, values, v]
+    exact = partial(ops.additive_attention, backend="reference")
+    expected = differentiate(exact, [x.double() for x in inputs])
+    assert_close(differentiate(attention(), inputs)[-1], expected[-1])
+
+
+@pytest.mark.parametrize("which", range(4), ids=["query", "keys", "values", "v"])
+def test_nan_at_a_valid_position_comes_out(target, which):
+    inputs = draw(target, 2, 2, 3, 5, 4)
+    inputs[which].view(-1)[0] = torch.nan
+    context, weights = attention(masks("xx.", "xxx"))(*inputs)
+    assert context[0, 0, 0].isnan()
+    assert not weights[0, :, 2].any()
+    assert which == 3 or context[1].isfinite().all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_awkward_layouts(family, layout):
+    inputs = [layout(x) for x in draw(family, 2, 3, 4, 16, 8)]
+    grads = [layout(family.randn(2, 3, 8)), layout(family.randn(2, 3, 4))]
+    check(family, inputs, layout(masks("xx.x", ".xxx").to(family.device)), grads)
+
+
+def test_gradients_of_stride_zero(family):
+    grads = [family.randn(1).expand(2, 3, 8), family.randn(4).expand(2, 3, 4)]
+    check(family, draw(family, 2, 3, 4, 16, 8), grads=grads)
+
+
+def test_the_gradient_of_the_query_alone(family):
+    inputs = [*draw(family, 2, 3, 4, 9, 5), masks("xx.x", "xxxx").to(family.device)]
+    context, weights = family.ops.additive_attention(*inputs)
+    arguments = [torch.randn_like(context), torch.randn_like(weights), weights, *inputs]
+    grad_query, *others = family.ops.additive_attention_backward(*arguments, True)
+    assert torch.equal(grad_query, family.ops.additive_attention_backward(*arguments, False)[0])
+    assert [x.numel() for x in others] == [0, 0, 0]
+
+
+def test_the_sums_are_not_kept_for_the_backward_pass(family):
+    inputs = [x.requires_grad_() for x in draw(family, 1, 6, 6, 8, 8)]
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()), lambda x: x):
+        ops.additive_attention(*inputs)
+    assert max(kept) == 6 * 8
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"query": torch.ones(2, 5)}, r"query must have shape \[B, Q, A\], got \[2, 5\]"),
+        ({"keys": torch.ones(2, 4, 6)}, r"keys must have shape \[2, T, 5\], got \[2, 4, 6\]"),
+        ({"values": torch.ones(2, 3, 7)}, r"values must have shape \[2, 4, D\], got \[2, 3, 7\]"),
+        ({"v": torch.ones(1, 5)}, r"v must have shape \[5\], got \[1, 5\]"),
+        ({"v": torch.ones(5).half()}, "v must be torch.float32 like query, got torch.float16"),
+        ({"v": torch.ones(5, device="meta")}, "v must be on cpu like query, got meta"),
+        ({"mask": torch.ones(2, 3).bool()}, r"mask must have shape \[2, 4\], got \[2, 3\]"),
+        ({"mask": torch.ones(2, 4)}, "mask must have dtype torch.bool .* got torch.float32"),
+        ({"mask": torch.ones(2, 4, device="meta").bool()}, "mask must be on cpu, got meta"),
+    ],
+)
+@pytest.mark.parametrize("backend", ["fused", "reference"])
+def test_mistakes_are_named(backend, change, message):
+    shapes = {"query": (2, 3, 5), "keys": (2, 4, 5), "values": (2, 4, 7), "v": (5,)}
+    good = {name: torch.ones(shape) for name, shape in shapes.items()}
+    with pytest.raises(ValueError, match=message):
+        ops.additive_attention(**good | change, backend=backend)
