@@ -15,6 +15,7 @@ from cover_fast.ops.backend import use_backend
 if TYPE_CHECKING:
     from cover_fast.decoding.engine import Engine
     from cover_fast.decoding.hypothesis import Hypothesis
+    from cover_fast.decoding.shortlist import Shortlist
     from cover_fast.store import load_model, save_model
     from cover_fast.training.config import TrainingConfig
     from cover_fast.training.run import train
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "Engine": "decoding.engine",
     "Hypothesis": "decoding.hypothesis",
+    "Shortlist": "decoding.shortlist",
     "TrainingConfig": "training.config",
     "Translation": "translator",
     "Translator": "translator",
@@ -40,6 +42,7 @@ __all__ = [
     "Hypothesis",
     "ModelConfig",
     "Seq2Seq",
+    "Shortlist",
     "TrainingConfig",
     "Translation",
     "Translator",

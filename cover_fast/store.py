@@ -1,12 +1,14 @@
-"""The model folder: `config.json`, `model.safetensors` and the tokenizers."""
+"""The model folder: `config.json`, `model.safetensors`, the tokenizers and a shortlist."""
 
 import json
 from dataclasses import asdict
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
+from cover_fast.decoding.shortlist import Shortlist
 from cover_fast.files import StrPath, write_bytes, write_tensors
 from cover_fast.model.config import ModelConfig
 from cover_fast.model.seq2seq import Seq2Seq
@@ -15,6 +17,7 @@ from cover_fast.text.tokenizer import Tokenizer, Tokenizers
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SOURCE_TOKENIZER, TARGET_TOKENIZER = "source.model", "target.model"
+SHORTLIST = "shortlist.safetensors"
 
 
 def save_model(model: Seq2Seq, folder: StrPath, *, dtype: torch.dtype = torch.float32) -> None:
@@ -33,7 +36,7 @@ def save_model(model: Seq2Seq, folder: StrPath, *, dtype: torch.dtype = torch.fl
 
 
 def load_model(folder: StrPath) -> Seq2Seq:
-    """The model in `folder`: on the CPU, in float32 and in evaluation mode. Nothing is unpickled."""
+    """The model in `folder`: on the CPU, in float32, in evaluation mode. Nothing is unpickled."""
     config, path = load_config(folder), Path(folder) / WEIGHTS
     _require(path)
     try:
@@ -97,11 +100,29 @@ def load_tokenizers(folder: Path, config: ModelConfig | None = None) -> Tokenize
     )
 
 
-def _require(path: Path) -> None:
+def save_shortlist(shortlist: Shortlist, folder: Path) -> None:
+    tensors = {"frequent": shortlist.frequent.int(), "translations": shortlist.translations.int()}
+    write_tensors(folder / SHORTLIST, tensors)
+
+
+def load_shortlist(folder: Path, config: ModelConfig) -> Shortlist:
+    path = folder / SHORTLIST
+    _require(path, "; `cover-fast shortlist` builds one")
+    try:
+        shortlist = Shortlist(**safetensors.torch.load_file(path))
+        shortlist.check(config)
+    except (SafetensorError, TypeError) as error:
+        raise ValueError(f"{path}: truncated or not a shortlist ({error})") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return shortlist
+
+
+def _require(path: Path, advice: str = "") -> None:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path.parent}: no such model folder")
     if not path.is_file():
-        raise FileNotFoundError(f"{path}: missing from the model folder")
+        raise FileNotFoundError(f"{path}: missing from the model folder{advice}")
 
 
 def _skeleton(config: ModelConfig, shapes: dict[str, list[int]], path: Path) -> Seq2Seq:

@@ -56,12 +56,19 @@ class Translator:
         folder: StrPath | None = None,
         *,
         precision: str = "float32",
+        shortlist: bool = False,
         device: torch.device | str = "cpu",
     ) -> Self:
-        """The model in `folder`, or the bundled English-German one. See `Engine` for `precision`."""
+        """The model in `folder`, or the bundled English-German one.
+
+        `precision` is as for `Engine`. With `shortlist`, searches use the folder's shortlist.
+        """
         folder, device = Path(BUNDLED_MODEL if folder is None else folder), checked_device(device)
-        tokenizers = store.load_tokenizers(folder, store.load_config(folder))
-        return cls(Engine(store.load_model(folder).to(device), precision=precision), tokenizers)
+        config = store.load_config(folder)
+        tokenizers = store.load_tokenizers(folder, config)
+        listed = store.load_shortlist(folder, config) if shortlist else None
+        model = store.load_model(folder).to(device)
+        return cls(Engine(model, precision=precision, shortlist=listed), tokenizers)
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
         """The best translation of each text. The options are those of `search`."""

@@ -11,11 +11,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from cover_fast import __version__
-from cover_fast.cli import train, translate
+from cover_fast.cli import shortlist, train, translate
 from cover_fast.ops.backend import BackendError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (train.train, translate.translate, translate.score):
+for command in (train.train, translate.translate, translate.score, shortlist.shortlist):
     app.command()(command)
 
 

@@ -10,6 +10,9 @@ Model = Annotated[
     Path | None, Option(metavar="DIR", help="A model folder; by default the bundled en-de model.")
 ]
 Encoding = Annotated[str, Option(help="The encoding of the input.")]
+Languages = Annotated[
+    list[str] | None, Option(metavar="SRC TGT", help="The columns or keys of a corpus in one file.")
+]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
 Precision = Annotated[
     str, Option(help="float32; int8 on the CPU; bfloat16 or float16 on a GPU.", metavar="NAME")

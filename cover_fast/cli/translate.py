@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from typer import Argument, Option
 
-from cover_fast.cli.options import Device, Encoding, Model, Precision, Threads
+from cover_fast.cli.options import Device, Encoding, Languages, Model, Precision, Threads
 from cover_fast.text.corpus import Corpus
 from cover_fast.text.lines import DEFAULT_ENCODING, STANDARD_STREAM, open_output, read_lines
 from cover_fast.text.tokenizer import clean
@@ -37,13 +37,14 @@ def translate(
     ] = None,
     batch_size: Annotated[int, Option(help="The most sentences searched together.")] = 64,
     precision: Precision = "float32",
+    shortlist: Annotated[bool, Option("--shortlist", help="Use the model's shortlist.")] = False,
     device: Device = "cpu",
     threads: Threads = None,
     encoding: Encoding = DEFAULT_ENCODING,
 ) -> None:
     """Translate a file line by line."""
     lines = read_lines(file, encoding)
-    translator = Translator.load(model, precision=precision, device=device)
+    translator = Translator.load(model, precision=precision, shortlist=shortlist, device=device)
     options: dict[str, Any] = {
         "beam_size": beam_size,
         "n_best": 1 if n_best is None else n_best,
@@ -69,9 +70,7 @@ def score(
     files: Annotated[list[str], Argument(metavar="SRC TGT", help="Or one TSV or JSON Lines file.")],
     model: Model = None,
     output: Output = STANDARD_STREAM,
-    languages: Annotated[
-        list[str] | None, Option(metavar="SRC TGT", help="The columns or keys of a single file.")
-    ] = None,
+    languages: Languages = None,
     precision: Precision = "float32",
     device: Device = "cpu",
     threads: Threads = None,

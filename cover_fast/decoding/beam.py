@@ -10,6 +10,7 @@ import math
 import torch
 
 from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions
+from cover_fast.decoding.shortlist import Shortlist
 from cover_fast.model.config import END, START
 from cover_fast.model.seq2seq import Seq2Seq, pad_ids
 
@@ -19,7 +20,10 @@ NOT_FINITE = (
 
 
 def beam_search(
-    model: Seq2Seq, sources: list[list[int]], options: SearchOptions
+    model: Seq2Seq,
+    sources: list[list[int]],
+    options: SearchOptions,
+    shortlist: Shortlist | None = None,
 ) -> list[list[Hypothesis]]:
     """All the hypotheses of each sentence, in no order."""
     device, vocabulary = model.embedding.weight.device, model.config.target_vocab_size
@@ -34,11 +38,18 @@ def beam_search(
     tokens = torch.full((len(sources), 1, 1), START, device=device)  # [B, Q, 1 + length]
     attention = torch.zeros(len(sources), 1, 0, memory.mask.size(1), device=device)
     with_attention = options.return_attention and model.config.attention
+    unlisted = torch.full((len(sources), 1, vocabulary), shortlist is not None, device=device)
+    if shortlist is not None:
+        for row, source in enumerate(sources):
+            unlisted[row, 0, shortlist.candidates(source)] = False
 
     while len(sentences):
         length, beams = tokens.size(2) - 1, tokens.size(1)
         features, weights, state = model.decoder.step(tokens[..., -1], state, memory)
-        log_p = model.decoder.logits(features).float().log_softmax(dim=2)  # [B, Q, V]
+        logits = model.decoder.logits(features).float()  # [B, Q, V]
+        if shortlist is not None:
+            logits.masked_fill_(unlisted[sentences], -math.inf)
+        log_p = logits.log_softmax(dim=2)
         if log_p[..., END].isnan().any():
             raise ValueError(NOT_FINITE)
         log_p[..., options.banned + [END] * (length < options.min_length)] = -math.inf

@@ -5,15 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
-from cover_fast.decoding.beam import beam_search
-from cover_fast.decoding.forced import force
 from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions, check_count
+from cover_fast.decoding.native import NativeSearch
+from cover_fast.decoding.pytorch import PyTorchSearch
+from cover_fast.decoding.shortlist import Shortlist
 from cover_fast.model.config import END, PAD
 from cover_fast.model.seq2seq import Seq2Seq
-from cover_fast.ops.arguments import without_autocast
+from cover_fast.ops import kernels
 from cover_fast.ops.backend import resolve_backend
 
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+PRECISIONS = {
+    "float32": ("cpu", "gpu"),
+    "int8": ("cpu",),
+    "bfloat16": ("gpu",),
+    "float16": ("gpu",),
+}
 MAX_TOKENS = 10_000
 
 # Whatever `batch_size` says, a batch stays within these.
@@ -28,16 +34,38 @@ class Engine:
 
     Args:
         model: the model to copy.
-        precision: `float32`, or on a GPU `bfloat16` or `float16`.
+        precision: `float32`; on the CPU also `int8`, and on a GPU `bfloat16` or `float16`.
+        shortlist: narrows the tokens that a search chooses among. Scores do not use it.
     """
 
-    def __init__(self, model: Seq2Seq, *, precision: str = "float32") -> None:
+    def __init__(
+        self, model: Seq2Seq, *, precision: str = "float32", shortlist: Shortlist | None = None
+    ) -> None:
         self.config, self.device = model.config, model.embedding.weight.device
         if precision not in PRECISIONS:
             raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
-        if precision != "float32" and self.device.type == "cpu":
-            raise ValueError(f"precision {precision} needs a GPU, and the model is on the CPU")
-        self._model = _snapshot(model, PRECISIONS[precision], resolve_backend())
+        on_cpu, int8 = self.device.type == "cpu", precision == "int8"
+        if ("cpu" if on_cpu else "gpu") not in PRECISIONS[precision]:
+            needed = "a GPU" if on_cpu else "the CPU"
+            raise ValueError(f"precision {precision} needs {needed}, not the device {self.device}")
+        if shortlist is not None:
+            if not isinstance(shortlist, Shortlist):
+                raise TypeError(f"shortlist must be a Shortlist or None, got {shortlist!r:.60}")
+            shortlist = Shortlist(shortlist.frequent, shortlist.translations)  # a copy
+            shortlist.check(self.config)
+        dtype, backend = getattr(torch, "float32" if int8 else precision), resolve_backend()
+        _check_weights(model, dtype)
+
+        self._search: NativeSearch | PyTorchSearch
+        if on_cpu and kernels.choose(
+            "additive_attention", torch.empty(0, dtype=dtype, device="cpu"), backend
+        ):
+            self._search = NativeSearch(model, int8, shortlist)
+        elif int8:
+            cause = kernels.CPU.problem or f"the back end is {backend}"
+            raise ValueError(f"precision int8 needs the CPU kernels, but {cause}")
+        else:
+            self._search = PyTorchSearch(model, dtype, shortlist, backend)
 
     def search(
         self,
@@ -74,16 +102,15 @@ class Engine:
             return_attention=return_attention,
             suppress_tokens=_ids("suppress_tokens", suppress_tokens, self.config.target_vocab_size),
         )
-        if len({END, *options.banned}) == self.config.target_vocab_size:
-            raise ValueError("suppress_tokens must leave at least one token to produce")
         ids = self._sources(sources)
         check_count("batch_size", batch_size, 1, 2**31)
         results: list[list[Hypothesis]] = [[] for _ in ids]
-        with torch.no_grad(), without_autocast(self.device):
-            for batch in _batches(list(map(len, ids)), min(batch_size, _MOST_BEAMS // beam_size)):
-                found = beam_search(self._model, [ids[i] for i in batch], options)
-                for i, hypotheses in zip(batch, found, strict=True):
-                    results[i] = sorted(hypotheses, key=lambda h: -h.score)[:n_best]
+        for batch in _batches(list(map(len, ids)), min(batch_size, _MOST_BEAMS // beam_size)):
+            found = self._search.search([ids[i] for i in batch], options)
+            for i, hypotheses in zip(batch, found, strict=True):
+                if not hypotheses:
+                    raise ValueError(f"no token is left to produce for sources[{i}]")
+                results[i] = sorted(hypotheses, key=lambda h: -h.score)[:n_best]
         return results
 
     def score(
@@ -93,7 +120,7 @@ class Engine:
         *,
         batch_size: int = 64,
     ) -> list[float]:
-        """log p(target | source) for each pair. Targets leave out the end token, which is counted."""
+        """log p(target | source) for each pair. Targets omit the end token, which is counted."""
         source_ids = self._sources(sources)
         target_ids = _sentences("targets", targets, self.config.target_vocab_size)
         if len(source_ids) != len(target_ids):
@@ -101,13 +128,10 @@ class Engine:
         check_count("batch_size", batch_size, 1, 2**31)
         lengths = [max(len(s), len(t)) for s, t in zip(source_ids, target_ids, strict=True)]
         scores = [0.0] * len(lengths)
-        with torch.no_grad(), without_autocast(self.device):
-            for batch in _batches(lengths, batch_size):
-                pairs = [source_ids[i] for i in batch], [target_ids[i] for i in batch]
-                for i, total in zip(
-                    batch, force(self._model, *pairs)[0].sum(1).tolist(), strict=True
-                ):
-                    scores[i] = total
+        for batch in _batches(lengths, min(batch_size, _MOST_BEAMS)):
+            pairs = [source_ids[i] for i in batch], [target_ids[i] for i in batch]
+            for i, total in zip(batch, self._search.score(*pairs), strict=True):
+                scores[i] = total
         return scores
 
     def _sources(self, sources: Iterable[Sequence[int]]) -> list[list[int]]:
@@ -122,18 +146,10 @@ class Engine:
         return ids
 
 
-def _snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str) -> Seq2Seq:
-    weights = {name: x.detach().to(dtype, copy=True) for name, x in model.state_dict().items()}
-    for name, weight in weights.items():
-        if not all(extreme.isfinite() for extreme in weight.aminmax()):
+def _check_weights(model: Seq2Seq, dtype: torch.dtype) -> None:
+    for name, weight in model.state_dict().items():
+        if not torch.stack(weight.aminmax()).to(dtype).isfinite().all():
             raise ValueError(f"the model's {name} holds NaN or infinity")
-    copy = Seq2Seq.skeleton(model.config)
-    copy.load_state_dict(weights, assign=True)
-    copy.encoder.flatten_parameters()
-    copy.encoder.convs.backend = backend
-    if copy.decoder.attention is not None:
-        copy.decoder.attention.backend = backend
-    return copy.eval().requires_grad_(False)
 
 
 def _ids(name: str, sentence: Sequence[int], vocabulary: int) -> list[int]:

@@ -52,6 +52,8 @@ class Corpus:
                 "a corpus is two parallel files, or one TSV or JSON Lines file; "
                 f"got {len(self.paths)} files"
             )
+        if self.languages is not None and len(self.languages) != 2:
+            raise ValueError(f"--languages must be a source and a target, got {self.languages}")
 
     def __str__(self) -> str:
         return " and ".join(map(name_of, self.paths))

@@ -26,7 +26,7 @@ SIZES = {
     )
     for name, (source, target, width, dropout, tied) in {
         "tiny": (1000, 1000, 64, 0.0, True),
-        "small": (4000, 4000, 256, 0.25, True),
+        "small": (4000, 4000, 256, 0.2, True),
         "base": (16_000, 16_000, 512, 0.2, True),
         "paper": (53_000, 40_000, 1000, 0.2, False),
     }.items()
@@ -129,8 +129,6 @@ class TrainingConfig:
             if value is not None or setting.default is not None:
                 checked = _checked(setting.name, value, **setting.metadata)
                 object.__setattr__(self, setting.name, checked)
-        if self.languages is not None and len(self.languages) != 2:
-            raise ValueError(f"languages must name a source and a target, got {self.languages}")
         if self.init_from is not None:
             for name in ("preset", "size", "hidden_size", "activation", "tokenizer", "vocab_size"):
                 if getattr(self, name) != getattr(TrainingConfig, name):

@@ -18,6 +18,7 @@ from cover_fast.training.checkpoint import Checkpoint, Validation, restore
 from cover_fast.training.config import TrainingConfig
 from cover_fast.training.folder import RunFolder, identity_of
 from cover_fast.training.learner import Learner
+from cover_fast.training.lexicon import build_shortlist
 from cover_fast.training.loop import Loop, deferred_signals
 from cover_fast.training.pairs import Encoder, Pairs, train_tokenizers
 from cover_fast.training.reporter import Reporter
@@ -52,6 +53,9 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
                 encoder = Encoder(corpus, tokenizers, config.max_length)
                 Pairs.write(encoder, folder.corpus)
                 reporter.say(str(encoder))
+            if not state.step:
+                shortlist = build_shortlist(Pairs.open(folder.corpus), state.model)
+                store.save_shortlist(shortlist, folder.path)
             return state
 
         state = team.from_leader(prepare)

@@ -4,13 +4,26 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace cover_fast::cpu {
 namespace {
 
 struct Isa {
   std::string name;
   const Kernels* kernels;
+  const Products* int8;
 };
+
+#if defined(__aarch64__) && defined(__linux__)
+bool has_dot_product() { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#elif defined(__aarch64__) && defined(__APPLE__)
+bool has_dot_product() { return true; }
+#elif defined(__aarch64__)
+bool has_dot_product() { return false; }
+#endif
 
 const std::vector<Isa>& supported() {
   static const std::vector<Isa> isas = [] {
@@ -19,12 +32,17 @@ const std::vector<Isa>& supported() {
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
       if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
           __builtin_cpu_supports("avx512vl")) {
-        found.push_back({"avx512", &avx512::kKernels});
+        if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) {
+          found.push_back({"avx512vnni", &avx512::kKernels, &avx512vnni::kInt8});
+        }
+        found.push_back({"avx512", &avx512::kKernels, &avx2::kInt8});
       }
-      found.push_back({"avx2", &avx2::kKernels});
+      found.push_back({"avx2", &avx2::kKernels, &avx2::kInt8});
     }
+#elif defined(__aarch64__)
+    if (has_dot_product()) found.push_back({"armdot", &portable::kKernels, &armdot::kInt8});
 #endif
-    found.push_back({"portable", &portable::kKernels});
+    found.push_back({"portable", &portable::kKernels, &portable::kInt8});
     return found;
   }();
   return isas;
@@ -64,5 +82,7 @@ void select_isa(const std::string& name) {
 std::string active_isa() { return active().name; }
 
 const Kernels& kernels() { return *active().kernels; }
+
+const Products& int8_products() { return *active().int8; }
 
 }  // namespace cover_fast::cpu

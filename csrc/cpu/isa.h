@@ -15,5 +15,6 @@ std::vector<std::string> supported_isas();
 void select_isa(const std::string& name);
 std::string active_isa();
 const Kernels& kernels();
+const Products& int8_products();
 
 }  // namespace cover_fast::cpu

@@ -5,9 +5,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <limits>
 
 #include "activation.h"
 #include "cpu/matrix.h"
+#include "cpu/products.h"
 
 namespace cover_fast::cpu {
 
@@ -78,6 +81,28 @@ struct CellBackward {
   float* grad_gates;  // of the sums
 };
 
+// The attention of one sentence's beams, with keys that `prepare_key` has seen.
+struct BeamAttention {
+  int64_t queries, steps, width, value_width;
+  const float* query;       // [queries, width]
+  const float* keys;        // [steps, width]
+  const float* exps;        // [steps, width rounded up to kWidestVector]
+  const float* magnitudes;  // [steps]
+  const float* values;      // [steps, value_width]
+  const float* v;           // [width]
+  float* scratch;           // like one row of exps
+  float* weights;           // [queries, steps]
+  float* context;           // [queries, value_width]
+};
+
+// Stands for shift + log(sum).
+struct LogSumExp {
+  float shift = std::numeric_limits<float>::lowest(), sum = 0;
+};
+
+// Writes windows [positions, channels * taps] times a layer's weights to dense sums.
+using WindowProduct = std::function<void(const Matrix& windows, float* sums)>;
+
 struct Kernels {
   void (*conv_forward)(const ConvForward&);
   void (*conv_backward)(const ConvBackward&);
@@ -89,6 +114,19 @@ struct Kernels {
   // `packed` holds b.rows * round_up(b.columns, kWidestPanel) floats, for this set's use alone.
   void (*pack)(const Matrix& b, float* packed);
   void (*matmul_packed)(const Matrix& a, const float* packed, int64_t columns, Target);
+
+  // conv_forward for weights that the caller holds in a form of its own.
+  void (*conv_forward_by)(const ConvForward&, const WindowProduct&);
+
+  // For decoding. These run on the caller's thread and allocate nothing.
+  Products float32;
+  void (*cell_row)(int64_t size, float* gates, const float* previous_c, float* h, float* c);
+  void (*tanh_row)(float* row, int64_t size);
+  // Writes a key's row of `exps`, and returns its magnitude.
+  float (*prepare_key)(const float* key, int64_t width, float* exps);
+  void (*attend)(const BeamAttention&);
+  // Adds the logits to the total, and returns the highest. They have room for a whole last vector.
+  float (*tally)(float* logits, int64_t size, LogSumExp& total);
 };
 
 // One source, simd/, compiled once for each instruction set.

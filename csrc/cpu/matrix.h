@@ -37,6 +37,7 @@ struct Target {
 
 // A packed matrix has room for a multiple of this many columns, under any instruction set.
 constexpr int64_t kWidestPanel = 64;
+constexpr int64_t kWidestVector = 16;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }

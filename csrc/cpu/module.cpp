@@ -3,10 +3,12 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "cpu/engine/bindings.h"
 #include "cpu/isa.h"
 
 PYBIND11_MODULE(_cpu, m) {
   m.def("supported_isas", &cover_fast::cpu::supported_isas);
   m.def("active_isa", &cover_fast::cpu::active_isa);
   m.def("select_isa", &cover_fast::cpu::select_isa);
+  cover_fast::cpu::engine::bind(m);
 }

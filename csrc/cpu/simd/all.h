@@ -5,6 +5,8 @@
 #include "attention.h"
 #include "conv_direct.h"
 #include "conv_winograd.h"
+#include "decoding.h"
+#include "float_products.h"
 #include "lstm.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
@@ -15,13 +17,31 @@ inline void conv_forward(const ConvForward& conv) {
   winograd::pays(conv) ? winograd::forward(conv) : direct::forward(conv);
 }
 
+inline void conv_forward_by(const ConvForward& conv, const WindowProduct& product) {
+  zero_padding(conv, conv.y);
+  direct::forward_by(conv, product);
+}
+
 inline void conv_backward(const ConvBackward& conv) {
   zero_padding(conv, conv.grad_x);
   winograd::pays(conv) ? winograd::backward(conv) : direct::backward(conv);
 }
 
-const Kernels kKernels = {
-    conv_forward,   conv_backward, attention::forward, attention::backward, lstm::forward,
-    lstm::backward, matmul,        pack_matrix,        matmul_packed};
+const Kernels kKernels = {conv_forward,
+                          conv_backward,
+                          attention::forward,
+                          attention::backward,
+                          lstm::forward,
+                          lstm::backward,
+                          matmul,
+                          pack_matrix,
+                          matmul_packed,
+                          conv_forward_by,
+                          float32::kProducts,
+                          lstm::forward_row,
+                          decoding::squash,
+                          decoding::prepare_key,
+                          decoding::attend,
+                          decoding::tally};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

@@ -62,17 +62,11 @@ inline void multiply_few(const Matrix& windows, const Matrix& weights, float* su
   });
 }
 
-inline void forward(const ConvForward& conv) {
+inline void forward_by(const ConvForward& conv, const WindowProduct& product) {
   const std::vector<Place> rows = places(conv, 1);
-  const int64_t count = rows.size(), channels = conv.channels, depth = channels * conv.taps;
+  const int64_t count = rows.size(), channels = conv.channels;
   const Scratch window_space(count * window_stride(conv)), sums(count * channels);
-  const Matrix windows = gather_windows(conv, rows, window_space.data());
-
-  if (count <= kFewRows) {
-    multiply_few(windows, dense(conv.weight, channels, depth), sums.data());
-  } else {
-    matmul(windows, dense(conv.weight, channels, depth).transposed(), {sums.data(), channels});
-  }
+  product(gather_windows(conv, rows, window_space.data()), sums.data());
 
   parallel_for(count, channels, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {
@@ -80,6 +74,14 @@ inline void forward(const ConvForward& conv) {
         finish(conv, rows[r].row, c, load(sums.data() + r * channels + c, lanes), lanes);
       });
     }
+  });
+}
+
+inline void forward(const ConvForward& conv) {
+  const Matrix weights = dense(conv.weight, conv.channels, conv.channels * conv.taps);
+  forward_by(conv, [&](const Matrix& windows, float* sums) {
+    if (windows.rows <= kFewRows) return multiply_few(windows, weights, sums);
+    matmul(windows, weights.transposed(), {sums, conv.channels});
   });
 }
 

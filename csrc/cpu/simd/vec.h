@@ -13,6 +13,7 @@ constexpr int kRegisters = kLanes == 16 ? 32 : 16;
 constexpr int kLine = 16;  // floats in a cache line
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
+typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 

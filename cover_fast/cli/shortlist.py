@@ -1,0 +1,33 @@
+"""`cover-fast shortlist`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cover_fast.cli.options import Encoding, Languages
+from cover_fast.text.corpus import Corpus
+from cover_fast.text.lines import DEFAULT_ENCODING
+from cover_fast.training.lexicon import PER_TOKEN, add_shortlist
+
+
+def shortlist(
+    model: Annotated[Path, Option(metavar="DIR", help="The model folder.")],
+    train: Annotated[list[str], Option(metavar="SRC TGT", help="A corpus, as for `train`.")],
+    frequent: Annotated[
+        int | None, Option(min=1, help="Tokens that every sentence may use; by default up to 750.")
+    ] = None,
+    per_token: Annotated[
+        int, Option(min=0, max=1000, help="Candidates that each source token adds.")
+    ] = PER_TOKEN,
+    languages: Languages = None,
+    encoding: Encoding = DEFAULT_ENCODING,
+) -> None:
+    """Build a model's shortlist, in place of the one that it has."""
+    built = add_shortlist(model, Corpus(train, encoding, languages), frequent, per_token)
+    sizes = len(built.frequent), built.translations.size(1)
+    print(
+        "{}: {} frequent tokens, and {} for each source token".format(model, *sizes),
+        file=sys.stderr,
+    )

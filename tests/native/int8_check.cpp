@@ -1,0 +1,58 @@
+// Holds the int8 products of the instruction set ISA to sums in int64. Exits with 0 if all agree.
+#include <cstdio>
+#include <random>
+#include <vector>
+
+#include "cpu/products.h"
+
+using namespace cover_fast::cpu;
+
+// Every row reaches 127, so that its scale is 1 and its values are kept exactly.
+static std::vector<float> random_rows(int64_t rows, int64_t depth, bool extreme) {
+  static std::mt19937 chance;
+  std::vector<float> values(rows * depth);
+  for (float& x : values) x = extreme ? (chance() % 64 ? 127 : -127) : int(chance() % 255) - 127;
+  for (int64_t i = 0; i < rows; ++i) values[i * depth + chance() % depth] = 127;
+  for (int64_t k = 0; k < depth; ++k) values[k] = -values[k];
+  return values;
+}
+
+static int64_t mistakes(int64_t rows, int64_t depth, int64_t columns, bool extreme) {
+  const Products& products = ISA::kInt8;
+  const auto x = random_rows(rows, depth, extreme), w = random_rows(columns, depth, extreme);
+  const int64_t words = products.weight_words(depth), stride = products.input_words(depth);
+
+  std::vector<Word> inputs(rows * stride), encoded(columns * words);
+  std::vector<Word> packed(round_up(columns, kWidestPanel) * words);
+  std::vector<const Word*> pointers;
+  for (int64_t i = 0; i < rows; ++i)
+    products.encode_input(&x[i * depth], depth, &inputs[i * stride]);
+  for (int64_t j = 0; j < columns; ++j) {
+    products.encode_weights(&w[j * depth], depth, j, &encoded[j * words]);
+    pointers.push_back(&encoded[j * words]);
+  }
+  for (int64_t j = 0; j < columns; j += kWidestPanel) {
+    products.pack(&pointers[j], std::min(kWidestPanel, columns - j), words, &packed[j * words]);
+  }
+  std::vector<float> out(rows * columns);
+  products.multiply(inputs.data(), rows, depth, packed.data(), columns, {out.data(), columns});
+
+  int64_t wrong = 0;
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j) {
+      int64_t sum = 0;
+      for (int64_t k = 0; k < depth; ++k) sum += int(x[i * depth + k]) * int(w[j * depth + k]);
+      wrong += out[i * columns + j] != float(sum) + j;
+    }
+  }
+  return wrong;
+}
+
+int main() {
+  int64_t wrong = mistakes(7, 4096, 70, true);
+  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 13}) {
+    for (const int64_t depth : {1, 7, 33, 257}) wrong += mistakes(rows, depth, 11 * rows, false);
+  }
+  std::printf("%ld wrong\n", long(wrong));
+  return wrong != 0;
+}

@@ -1,0 +1,64 @@
+"""Small models and corpora that several tests use."""
+
+import random
+import sys
+from pathlib import Path
+
+import torch
+
+from cover_fast import ModelConfig, Seq2Seq, TrainingConfig
+
+FIXTURES = Path(__file__).parent / "fixtures"
+COMMAND = [sys.executable, "-m", "cover_fast"]
+END = 3
+NUMBERS = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}
+NUMBERS |= {"six": "sechs", "seven": "sieben", "eight": "acht"}
+
+
+def random_model(preset="cover", *, vocabulary=23, width=12, **overrides):
+    """Untrained, with no bias at zero, and with scores far enough apart that ties are rare."""
+    sizes = {"source_vocab_size": 19, "target_vocab_size": vocabulary}
+    sizes |= {"embedding_size": width + 2, "hidden_size": width}
+    model = Seq2Seq(ModelConfig.preset(preset, **sizes | overrides)).eval()
+    with torch.no_grad():
+        model.decoder.output_matrix.mul_(2)
+        for name, parameter in model.named_parameters():
+            if "bias" in name:
+                parameter.normal_(std=0.3)
+    return model
+
+
+def random_sources(*lengths):
+    return [[*torch.randint(4, 19, (length - 1,)).tolist(), END] for length in lengths]
+
+
+def number_pairs(count, seed=0):
+    chance = random.Random(seed)
+    sentences = [chance.choices(list(NUMBERS), k=chance.randint(1, 4)) for _ in range(count)]
+    return [(" ".join(words), " ".join(NUMBERS[word] for word in words)) for words in sentences]
+
+
+def write_tsv(path, pairs):
+    path.write_text("".join(f"{source}\t{target}\n" for source, target in pairs), "utf-8")
+    return path
+
+
+def number_run(folder, output="run", *, pairs=120, **settings):
+    """The settings of a run that takes a second, with its corpora written into `folder`."""
+    files = {
+        "train": [write_tsv(folder / "train.tsv", number_pairs(pairs))],
+        "valid": [write_tsv(folder / "valid.tsv", number_pairs(12, seed=1))],
+        "output": folder / output,
+    }
+    small = {"size": "tiny", "hidden_size": 8, "tokenizer": "word", "dropout": 0.2}
+    short = {"batch_tokens": 40, "max_steps": 8, "warmup_steps": 4, "device": "cpu"}
+    return TrainingConfig(**files | small | short | settings)
+
+
+def flags_of(config):
+    flags = []
+    for name, value in vars(config).items():
+        if value is not None:
+            values = value if isinstance(value, tuple) else [value]
+            flags += [f"--{name.replace('_', '-')}", *map(str, values)]
+    return flags
