@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from cover_fast.decoding.engine import Engine
     from cover_fast.decoding.hypothesis import Hypothesis
     from cover_fast.decoding.shortlist import Shortlist
+    from cover_fast.evaluation.attention import attention_spread, plot_attention
+    from cover_fast.evaluation.scores import evaluate
     from cover_fast.store import load_model, save_model
     from cover_fast.training.config import TrainingConfig
     from cover_fast.training.run import train
@@ -29,7 +31,10 @@ _LAZY = {
     "TrainingConfig": "training.config",
     "Translation": "translator",
     "Translator": "translator",
+    "attention_spread": "evaluation.attention",
+    "evaluate": "evaluation.scores",
     "load_model": "store",
+    "plot_attention": "evaluation.attention",
     "save_model": "store",
     "train": "training.run",
 }
@@ -47,8 +52,11 @@ __all__ = [
     "Translation",
     "Translator",
     "__version__",
+    "attention_spread",
+    "evaluate",
     "load_model",
     "ops",
+    "plot_attention",
     "save_model",
     "train",
     "use_backend",

@@ -11,11 +11,22 @@ from typing import Annotated, NoReturn
 import typer
 
 from cover_fast import __version__
-from cover_fast.cli import shortlist, train, translate
+from cover_fast.cli import evaluate, report, shortlist, train, translate
+from cover_fast.cli.flags import repeat_flags
 from cover_fast.ops.backend import BackendError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (train.train, translate.translate, translate.score, shortlist.shortlist):
+for command in (
+    train.train,
+    translate.translate,
+    translate.score,
+    shortlist.shortlist,
+    evaluate.evaluate,
+    evaluate.plot,
+    train.compare,
+    report.table,
+    report.info,
+):
     app.command()(command)
 
 
@@ -47,7 +58,7 @@ def _fail(message: object, status: int = 1) -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """A user's mistake is one line on standard error, and a status that is not zero."""
     logging.getLogger("cover_fast").handlers = [_Warnings()]
-    arguments = train.repeat_flags(sys.argv[1:] if arguments is None else arguments)
+    arguments = repeat_flags(sys.argv[1:] if arguments is None else arguments)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _warn
@@ -58,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.exit(128 + signal.SIGPIPE)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
-    except (ValueError, FloatingPointError, BackendError) as error:
+    except (ValueError, FloatingPointError, ImportError, BackendError) as error:
         _fail(error)
     except typer.TyperException as error:
         _fail(error.format_message(), 2)

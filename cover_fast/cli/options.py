@@ -1,10 +1,13 @@
-"""The options that several commands share."""
+"""What several commands share: options, and the way to standard output."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import torch
 from typer import Option
+
+from cover_fast.text.lines import STANDARD_STREAM, open_output
 
 Model = Annotated[
     Path | None, Option(metavar="DIR", help="A model folder; by default the bundled en-de model.")
@@ -29,3 +32,9 @@ Threads = Annotated[
     int | None,
     Option(min=1, max=1024, callback=_set_threads, help="CPU threads; by default one a core."),
 ]
+
+
+def show(result: object) -> None:
+    """Text as it is, and anything else as JSON; in UTF-8, whatever the locale."""
+    with open_output(STANDARD_STREAM) as file:
+        print(result if isinstance(result, str) else json.dumps(result, indent=2), file=file)

@@ -1,7 +1,7 @@
-"""`cover-fast train`. Its flags are made from the fields of `TrainingConfig`."""
+"""`cover-fast train` and `cover-fast compare`, whose flags are the fields of `TrainingConfig`."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,37 +9,15 @@ from typing import Annotated, Any
 from typer import Option
 
 import cover_fast
-from cover_fast.cli.options import Threads
+from cover_fast.cli.options import Threads, show
+from cover_fast.evaluation.paper import PUBLISHED
+from cover_fast.text.corpus import Corpus, is_table
 from cover_fast.training.config import TrainingConfig
 
-_SEVERAL = {f"--{s.name}" for s in fields(TrainingConfig) if s.metadata["kind"] is list}
-
-
-def repeat_flags(arguments: Sequence[str]) -> list[str]:
-    """`--train A B` as `--train A --train B`, since typer's options take a fixed number of values."""
-    result: list[str] = []
-    flag = None
-    for argument in arguments:
-        if argument.startswith("-"):
-            name = argument.partition("=")[0]
-            flag = name if name in _SEVERAL else None
-        elif flag is not None and result[-1] != flag:
-            result.append(flag)
-        result.append(argument)
-    return result
-
-
-def train(
-    config: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="A TOML file of these settings; flags override it."),
-    ] = None,
-    threads: Threads = None,
-    **flags: Any,
-) -> None:
-    """Train a model. The same command again resumes an interrupted run."""
-    given = {name: value for name, value in flags.items() if value is not None}
-    cover_fast.train(TrainingConfig.load(config, **given))
+Command = Callable[..., None]
+Config = Annotated[
+    Path | None, Option(metavar="FILE", help="A TOML file of these settings; flags override it.")
+]
 
 
 def _flag(setting: Field[Any]) -> inspect.Parameter:
@@ -55,7 +33,54 @@ def _flag(setting: Field[Any]) -> inspect.Parameter:
     )
 
 
-_own = list(inspect.signature(train).parameters.values())[:-1]
-_all = [*map(_flag, fields(TrainingConfig)), *(p.replace(kind=p.KEYWORD_ONLY) for p in _own)]
-train.__signature__ = inspect.Signature(_all)  # type: ignore[attr-defined]
-train.__annotations__ = {parameter.name: parameter.annotation for parameter in _all}
+def _with_settings(*, but: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Shows typer a flag for each setting, in place of a command's `**flags`."""
+
+    def decorate(command: Command) -> Command:
+        own = list(inspect.signature(command).parameters.values())[:-1]
+        flags = [_flag(setting) for setting in fields(TrainingConfig) if setting.name not in but]
+        flags += [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own]
+        command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+        command.__annotations__ = {flag.name: flag.annotation for flag in flags}
+        return command
+
+    return decorate
+
+
+def _settings(config: Path | None, flags: dict[str, Any]) -> TrainingConfig:
+    return TrainingConfig.load(
+        config, **{k: value for k, value in flags.items() if value is not None}
+    )
+
+
+@_with_settings()
+def train(config: Config = None, threads: Threads = None, **flags: Any) -> None:
+    """Train a model. The same command again resumes an interrupted run."""
+    cover_fast.train(_settings(config, flags))
+
+
+@_with_settings(but=("preset", "minutes", "patience", "init_from"))
+def compare(
+    test: Annotated[list[str], Option(metavar="SRC REF ...", help="Test sets, one after another.")],
+    systems: Annotated[
+        list[str] | None, Option(metavar="PRESET[:SEED] ...", help="By default the paper's three.")
+    ] = None,
+    config: Config = None,
+    threads: Threads = None,
+    **flags: Any,
+) -> None:
+    """Repeat the paper's comparison on a corpus. The same command again resumes it."""
+    from cover_fast.training import comparison  # slow to import, and other commands do without
+
+    settings = _settings(config, flags)
+    chosen = [comparison.System.parse(text, settings.seed) for text in systems or PUBLISHED]
+    tests = [Corpus(paths, settings.encoding, settings.languages) for paths in _corpora(test)]
+    if results := comparison.compare(settings, chosen, tests):
+        show(results)
+
+
+def _corpora(paths: list[str]) -> Iterator[list[str]]:
+    while paths:
+        count = 1 if is_table(paths[0]) else 2
+        yield paths[:count]
+        paths = paths[count:]

@@ -42,12 +42,8 @@ class Engine:
         self, model: Seq2Seq, *, precision: str = "float32", shortlist: Shortlist | None = None
     ) -> None:
         self.config, self.device = model.config, model.embedding.weight.device
-        if precision not in PRECISIONS:
-            raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
+        check_precision(precision, self.device)
         on_cpu, int8 = self.device.type == "cpu", precision == "int8"
-        if ("cpu" if on_cpu else "gpu") not in PRECISIONS[precision]:
-            needed = "a GPU" if on_cpu else "the CPU"
-            raise ValueError(f"precision {precision} needs {needed}, not the device {self.device}")
         if shortlist is not None:
             if not isinstance(shortlist, Shortlist):
                 raise TypeError(f"shortlist must be a Shortlist or None, got {shortlist!r:.60}")
@@ -134,6 +130,14 @@ class Engine:
                 scores[i] = total
         return scores
 
+    @property
+    def _is_native(self) -> bool:
+        return isinstance(self._search, NativeSearch)
+
+    def _encode(self, sources: list[list[int]]) -> None:
+        """The encoder's part of a search, for timing."""
+        self._search.encode(sources)
+
     def _sources(self, sources: Iterable[Sequence[int]]) -> list[list[int]]:
         ids = _sentences("sources", sources, self.config.source_vocab_size)
         for i, source in enumerate(ids):
@@ -144,6 +148,15 @@ class Engine:
                     f"sources[{i}] is empty; an empty sentence is [{END}], the end token"
                 )
         return ids
+
+
+def check_precision(precision: str, device: torch.device) -> None:
+    if precision not in PRECISIONS:
+        raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
+    on_cpu = device.type == "cpu"
+    if ("cpu" if on_cpu else "gpu") not in PRECISIONS[precision]:
+        needed = "a GPU" if on_cpu else "the CPU"
+        raise ValueError(f"precision {precision} needs {needed}, not the device {device}")
 
 
 def _check_weights(model: Seq2Seq, dtype: torch.dtype) -> None:

@@ -42,6 +42,9 @@ class NativeSearch:
             for source, found in zip(sources, self._model.search(request), strict=True)
         ]
 
+    def encode(self, sources: list[list[int]]) -> None:
+        self._model.encode(sources)
+
     def score(self, sources: list[list[int]], targets: list[list[int]]) -> list[float]:
         return self._model.score(sources, targets)
 

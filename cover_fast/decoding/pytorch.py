@@ -6,7 +6,7 @@ from cover_fast.decoding.beam import beam_search
 from cover_fast.decoding.forced import force
 from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions
 from cover_fast.decoding.shortlist import Shortlist
-from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.model.seq2seq import Seq2Seq, pad_ids
 from cover_fast.ops.arguments import without_autocast
 
 
@@ -24,6 +24,10 @@ class PyTorchSearch:
     def score(self, sources: list[list[int]], targets: list[list[int]]) -> list[float]:
         with torch.no_grad(), without_autocast(self._device):
             return force(self._model, sources, targets)[0].sum(1).tolist()
+
+    def encode(self, sources: list[list[int]]) -> None:
+        with torch.no_grad(), without_autocast(self._device):
+            self._model.encode(pad_ids(sources, self._device))[0].keys[0, 0, 0].item()  # and waits
 
 
 def _snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str) -> Seq2Seq:

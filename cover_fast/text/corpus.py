@@ -20,6 +20,16 @@ _COLUMN_NAME = re.compile(
     re.IGNORECASE,
 )
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
+
+
+def is_table(path: StrPath) -> bool:
+    """Whether its name says that the file holds both sides."""
+    return _suffix(path) in (".tsv", *_JSON_SUFFIXES)
+
+
+def _suffix(path: StrPath) -> str:
+    return Path(str(path).lower().removesuffix(".gz")).suffix
 
 
 def read_parallel(paths: Sequence[StrPath], encoding: str) -> Iterator[tuple[str, ...]]:
@@ -76,8 +86,7 @@ class Corpus:
             if row[1].strip():
                 break
         number, first = head[-1] if head else (0, "")
-        suffixes = {suffix.lower() for suffix in Path(self.paths[0]).suffixes}
-        if first.strip() and suffixes & {".jsonl", ".json", ".ndjson"}:
+        if first.strip() and _suffix(self.paths[0]) in _JSON_SUFFIXES:
             record = self._record(number, first)
             keys = self.languages or [key for key in record if key != "id"][:2]
             return keys, (self._json_pair(*row, keys) for row in chain(head, rows))

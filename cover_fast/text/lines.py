@@ -40,8 +40,10 @@ def open_output(path: StrPath) -> TextIO:
 
 def _open(path: StrPath, mode: str, encoding: str) -> TextIO:
     file: object
+    # Under an ASCII locale, the bytes of a name on the command line reach us as surrogates.
+    errors = "surrogateescape" if mode == "w" else "strict"
     if str(path) == STANDARD_STREAM:
-        file = open(int(mode == "w"), mode, encoding=encoding, newline="\n", closefd=False)  # noqa: SIM115
+        file = open(int(mode == "w"), mode, -1, encoding, errors, "\n", closefd=False)  # noqa: SIM115
     elif Path(path).suffix.lower() == ".gz":
         file = gzip.open(path, f"{mode}t", encoding=encoding, newline="\n")  # noqa: SIM115
     else:

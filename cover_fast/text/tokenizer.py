@@ -1,5 +1,6 @@
 """Sentencepiece models of subwords, words or characters."""
 
+import codecs
 import io
 import re
 import unicodedata
@@ -20,6 +21,19 @@ def clean(text: str) -> str:
     """NFC, on one line, with single plain spaces. Nothing else is rewritten."""
     text = text.replace("\0", " ").replace("\ufeff", "")
     return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def readable(pieces: Sequence[str]) -> list[str]:
+    """Labels for tokens. A dot starts one that continues a word, and the bytes of a character are
+    shown as that character, at the last of them."""
+    labels, decoder, space = [], codecs.getincrementaldecoder("utf-8")("replace"), True
+    for piece in pieces:
+        if byte := re.fullmatch("<0x(..)>", piece):
+            piece = decoder.decode(bytes.fromhex(byte[1]))
+        text = piece.replace(SPACE_MARK, " ").replace(_STAND_IN, SPACE_MARK)
+        labels.append(("·" if text[:1].isalnum() and not space else "") + text.strip())
+        space = text.endswith(" ") or (space and not text)
+    return labels
 
 
 def _prepare(text: str, is_source: bool) -> bytes:

@@ -87,6 +87,11 @@ void bind(py::module_& module) {
   py::class_<Model>(module, "Model")
       .def(py::init(&make_model))
       .def("search", &search_as_tuples)
+      .def("encode",
+           [](const Model& model, const std::vector<Ids>& sources) {
+             check_sources(model, sources);
+             interruptibly([&](const Poll& p) { encode(model, sources, p); });
+           })
       .def("score", [](const Model& model, const std::vector<Ids>& sources,
                        const std::vector<Ids>& targets) {
         return interruptibly([&](const Poll& p) { return score(model, sources, targets, p); });

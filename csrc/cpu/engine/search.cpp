@@ -20,10 +20,10 @@ void check_ids(const std::vector<Ids>& lists, int64_t vocabulary, size_t shortes
 
 void check(const Model& model, const Request& request) {
   const size_t batch = request.sources.size();
-  check_ids(request.sources, model.config.source_vocabulary, 1);
+  check_sources(model, request.sources);
   check_ids(request.shortlists, model.config.target_vocabulary, 1);
   check_ids({request.banned}, model.config.target_vocabulary, 0);
-  require(batch && request.limits.size() == batch, "there must be sources, and a limit for each");
+  require(request.limits.size() == batch, "there must be a limit for each source");
   require(request.shortlists.empty() || (model.shortlists && request.shortlists.size() == batch),
           "shortlists must be one a source, for a model that was packed for them");
   require(request.beam_size >= 1 && request.beam_size <= 1 << 12, "the beam is out of range");
@@ -33,6 +33,11 @@ void check(const Model& model, const Request& request) {
 }
 
 }  // namespace
+
+void check_sources(const Model& model, const std::vector<Ids>& sources) {
+  require(!sources.empty(), "there must be sources");
+  check_ids(sources, model.config.source_vocabulary, 1);
+}
 
 std::vector<std::vector<Hypothesis>> search(const Model& model, const Request& request,
                                             const Poll& poll) {
@@ -86,10 +91,9 @@ std::vector<std::vector<Hypothesis>> search(const Model& model, const Request& r
 std::vector<double> score(const Model& model, const std::vector<Ids>& sources,
                           const std::vector<Ids>& targets, const Poll& poll) {
   const int64_t batch = sources.size();
-  check_ids(sources, model.config.source_vocabulary, 1);
+  check_sources(model, sources);
   check_ids(targets, model.config.target_vocabulary, 0);
-  require(batch && targets.size() == sources.size(),
-          "there must be sources, and a target for each");
+  require(targets.size() == sources.size(), "there must be a target for each source");
   const Encoded encoded = encode(model, sources, poll);
   Decoder decoder(model, encoded, batch);
   Output output(model, batch, 0, {});

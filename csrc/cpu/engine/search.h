@@ -16,6 +16,8 @@ struct Request {
   bool attention;
 };
 
+void check_sources(const Model& model, const std::vector<Ids>& sources);
+
 // All the hypotheses of each sentence, in the order in which they ended.
 std::vector<std::vector<Hypothesis>> search(const Model& model, const Request& request,
                                             const Poll& poll);

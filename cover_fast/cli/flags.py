@@ -1,0 +1,29 @@
+"""Flags that take several values. Typer's take a fixed number, so these are written out again."""
+
+import os
+from collections.abc import Sequence
+
+
+def repeat_flags(arguments: Sequence[str]) -> list[str]:
+    """`--train A B` as `--train A --train B`."""
+    result: list[str] = []
+    flag, taken = "", 0
+    for argument in arguments:
+        if argument.startswith("-") and argument != "-":
+            flag, equals, _ = argument.partition("=")
+            taken = len(equals)
+        else:
+            if taken and _takes_more(arguments[0], flag, taken, argument):
+                result.append(flag)
+            taken += 1
+        result.append(argument)
+    return result
+
+
+def _takes_more(command: str, flag: str, taken: int, value: str) -> bool:
+    if command == "plot":  # its sentence may follow the models
+        return flag == "--model" and os.path.isdir(value)  # noqa: PTH112
+    return flag in ("--train", "--valid", "--test", "--systems") or (flag, taken) == (
+        "--languages",
+        1,
+    )

@@ -1,0 +1,177 @@
+"""BLEU, chrF, output length and significance, all by sacrebleu."""
+
+import bisect
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sacrebleu.metrics.bleu import BLEU
+from sacrebleu.metrics.chrf import CHRF
+from sacrebleu.significance import PairedTest
+
+from cover_fast.evaluation.tables import markdown
+from cover_fast.text.tokenizer import clean
+
+SIGNIFICANT = 0.05
+_RESAMPLES = 1000
+_BANDS = {10: "1-10", 20: "11-20", 30: "21-30", 40: "31-40", 50: "41-50"}  # by their most words
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """`interval` is half of the 95% bootstrap interval. `p_value` is against the first system."""
+
+    score: float
+    interval: float
+    p_value: float | None
+
+    @property
+    def star(self) -> str:
+        return "*" if self.p_value is not None and self.p_value < SIGNIFICANT else ""
+
+    def __str__(self) -> str:
+        return f"{self.score:.2f}{self.star} ±{self.interval:.2f}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SystemScores:
+    """`length` is the mean number of words, between spaces."""
+
+    bleu: Score
+    chrf: Score
+    length: float
+    bleu_by_source_length: dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """What `evaluate` returns. `str` gives its tables, and `dataclasses.asdict` its JSON."""
+
+    systems: dict[str, SystemScores]
+    reference_length: float
+    sentences_by_source_length: dict[str, int]
+    signatures: dict[str, str]
+
+    def __str__(self) -> str:
+        rows: list[dict[str, object]] = []
+        for name, system in self.systems.items():
+            rows.append({"System": name})
+            for metric, score in ("BLEU", system.bleu), ("chrF", system.chrf):
+                rows[-1][metric] = score
+                if len(self.systems) > 1:
+                    rows[-1][f"p ({metric})"] = f"{score.p_value:.4f}" if score.p_value else ""
+            rows[-1]["Words"] = f"{system.length:.2f}"
+        parts = [
+            markdown([*rows, {"System": "reference", "Words": f"{self.reference_length:.2f}"}])
+        ]
+        if bands := self.sentences_by_source_length:
+            rows = [
+                {"BLEU by source words": name}
+                | {band: f"{bleu:.2f}" for band, bleu in system.bleu_by_source_length.items()}
+                for name, system in self.systems.items()
+            ]
+            parts.append(markdown([*rows, {"BLEU by source words": "sentences", **bands}]))
+        legend = "± is half of the 95% interval."
+        if len(self.systems) > 1:
+            legend += f" * differs from the first system at p < {SIGNIFICANT}, by paired bootstrap."
+        signatures = (f"{metric}: {signature}" for metric, signature in self.signatures.items())
+        return "\n\n".join([*parts, "\n".join([legend, *signatures])])
+
+
+def evaluate(
+    systems: Mapping[str, Iterable[str]],
+    references: Sequence[Iterable[str]],
+    *,
+    sources: Iterable[str] | None = None,
+) -> Evaluation:
+    """Scores each system's lines, and tests each against the first system.
+
+    Args:
+        systems: N lines under each name.
+        references: one or more lists of N lines.
+        sources: N lines, for BLEU by the source's length.
+    """
+    if not isinstance(systems, Mapping) or not systems or not references:
+        raise ValueError("evaluate needs a dict of at least one system, and at least one reference")
+    truths = [_lines(f"references[{i}]", lines) for i, lines in enumerate(references)]
+    outputs = {name: _lines(name, lines) for name, lines in systems.items()}
+    given = {} if sources is None else {"sources": _lines("sources", sources)}
+    others = {f"references[{i}]": lines for i, lines in enumerate(truths)}
+    for name, lines in (*others.items(), *outputs.items(), *given.items()):
+        if len(lines) != len(truths[0]):
+            raise ValueError(f"{name} has {len(lines)} lines, but the reference {len(truths[0])}")
+    if not any(map(any, truths)):
+        raise ValueError("the reference has no text")
+
+    signatures, scores = _bootstrap(outputs, truths)
+    bands = _bands(given.get("sources", []))
+    return Evaluation(
+        systems={
+            name: SystemScores(
+                bleu=bleu,
+                chrf=chrf,
+                length=_mean_words(lines),
+                bleu_by_source_length={b: _bleu(lines, truths, rows) for b, rows in bands.items()},
+            )
+            for (name, lines), bleu, chrf in zip(outputs.items(), *scores, strict=True)
+        },
+        reference_length=sum(map(_mean_words, truths)) / len(truths),
+        sentences_by_source_length={band: len(rows) for band, rows in bands.items()},
+        signatures=dict(zip(("BLEU", "chrF"), signatures, strict=True)),
+    )
+
+
+def _lines(name: str, lines: Iterable[str]) -> list[str]:
+    if isinstance(lines, str):
+        raise TypeError(f"{name} must be a list of lines, got one str")
+    return list(map(clean, lines))
+
+
+def _bootstrap(
+    outputs: dict[str, list[str]], truths: list[list[str]]
+) -> tuple[list[str], list[list[Score]]]:
+    """The signatures, and the scores by metric and then by system."""
+    metrics = {"BLEU": BLEU(references=truths), "chrF": CHRF(references=truths)}
+    named = [(str(i), lines) for i, lines in enumerate(outputs.values())]
+    with _quiet_sacrebleu():
+        signatures, results = PairedTest(named, metrics, None, "bs", _RESAMPLES)()
+    columns: list[Any] = [results[name] for name in signatures]
+    # sacrebleu gives a copy of the first system the least possible p, which would earn it a star.
+    copies = [i > 0 and lines == named[0][1] for i, (_, lines) in enumerate(named)]
+    return [str(signature) for signature in signatures.values()], [
+        [
+            Score(score=x.score, interval=float(x.ci), p_value=1.0 if copy else x.p_value)
+            for x, copy in zip(column, copies, strict=True)
+        ]
+        for column in columns
+    ]
+
+
+@contextmanager
+def _quiet_sacrebleu() -> Iterator[None]:
+    log = logging.getLogger("sacrebleu")
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
+def _bands(sources: list[str]) -> dict[str, list[int]]:
+    names = [*_BANDS.values(), f"over {max(_BANDS)}"]
+    bands: dict[str, list[int]] = {name: [] for name in names}
+    for row, source in enumerate(sources):
+        bands[names[bisect.bisect_left(list(_BANDS), len(source.split()))]].append(row)
+    return {name: rows for name, rows in bands.items() if rows}
+
+
+def _bleu(lines: list[str], truths: list[list[str]], rows: list[int]) -> float:
+    hypotheses, *references = ([side[row] for row in rows] for side in (lines, *truths))
+    return BLEU(force=True).corpus_score(hypotheses, references).score
+
+
+def _mean_words(lines: list[str]) -> float:
+    return sum(len(line.split()) for line in lines) / len(lines)
