@@ -126,8 +126,9 @@ class SpeedTable:
         ]
         return (
             f"{markdown(rows)}\n\n"
-            f"Seconds a sentence: {SOURCE_LENGTH} tokens in, {TARGET_LENGTH} out, beam {BEAM_SIZE}, "
-            f"random weights. Medians of {self.rounds}, ± half the interquartile range.\n"
+            f"Seconds a sentence: {SOURCE_LENGTH} tokens in, {TARGET_LENGTH} out, "
+            f"beam {BEAM_SIZE}, random weights. "
+            f"Medians of {self.rounds}, ± half the interquartile range.\n"
             "The deep encoder, built as the paper describes it, has fewer parameters than the "
             "paper reports. The paper's hardware is not known."
         )

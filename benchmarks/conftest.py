@@ -1,0 +1,85 @@
+"""Every figure is a race: our code and its rivals take turns, in one process, on equal threads."""
+
+import gc
+
+import pytest
+import torch
+from report import Report, Row
+
+from cover_fast import ModelConfig, Seq2Seq, use_backend
+from cover_fast.evaluation.timing import Timing, seconds
+
+REPORT = pytest.StashKey[Report]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--threads", type=int, default=2, help="CPU threads, for every contestant")
+    parser.addoption("--plot", metavar="FILE", help="draw the decoding times into this file")
+
+
+@pytest.fixture(scope="session")
+def report(pytestconfig):
+    torch.set_num_threads(pytestconfig.getoption("--threads", 2))
+    return pytestconfig.stash.setdefault(REPORT, Report())
+
+
+@pytest.fixture(autouse=True)
+def _kernels_or_nothing(report):
+    torch.manual_seed(0)
+    with use_backend("fused"):
+        yield
+    gc.collect()
+
+
+@pytest.fixture(scope="module")
+def paper_model():
+    torch.manual_seed(0)
+    return Seq2Seq(ModelConfig.preset("cover")).eval()
+
+
+@pytest.fixture
+def race(benchmark, report):
+    """race(table, name, ours, rivals) times them and returns the report's new row.
+
+    The caller has run each once, to compare their results, and that was the warm-up. Times are
+    divided by `per`. With `warm`, each also runs just before it is timed, which brings short work
+    its own data back into the cache.
+    """
+
+    def run(table, name, ours, rivals, *, rounds, per=1, warm=False):
+        samples = {key: [] for key in (*rivals, None)}
+
+        def rivals_turn():
+            for key, work in rivals.items():
+                if warm:
+                    work()
+                samples[key].append(seconds(work))
+            if warm:
+                ours()
+
+        benchmark.group = table
+        benchmark.pedantic(
+            lambda: samples[None].append(seconds(ours)), setup=rivals_turn, rounds=rounds
+        )
+        if benchmark.disabled:
+            return Row(table, name)
+        timings = {key: Timing.of(times, per) for key, times in samples.items()}
+        report.rows.append(row := Row(table, name, timings.pop(None), timings))
+        benchmark.extra_info |= {key: timing._asdict() for key, timing in timings.items()}
+        return row
+
+    return run
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_terminal_summary(terminalreporter, config):
+    """After pytest's own summaries, so that the paper's table comes last."""
+    result = yield
+    if (report := config.stash.get(REPORT, None)) is not None:
+        terminalreporter.section("cover_fast")
+        terminalreporter.write_line("\n\n".join(report.sections()))
+        if path := config.getoption("--plot", None):
+            from plot import draw
+
+            draw(report, path)
+    return result

@@ -1,0 +1,81 @@
+"""The least time in which this machine could take the matrix products of a search.
+
+A stage's floor is the larger of its bytes over the bandwidth and its operations over the peak rate.
+Each ceiling is the best that either torch or one of our own products reaches, in this run.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from cover_fast import ModelConfig, _cpu
+from cover_fast.evaluation.paper import BEAM_SIZE, SOURCE_LENGTH, TARGET_LENGTH
+from cover_fast.evaluation.timing import Work, seconds
+
+_DEPTH, _BEYOND_CACHES = 1024, 256_000_000
+
+
+class Stage(NamedTuple):
+    weights: int
+    multiplications: int  # each time
+    times: int  # one after the other, so that the weights stay in a cache if they fit
+
+
+def _least(*works: Work) -> float:
+    return min(seconds(work) for work in works for _ in range(8))
+
+
+@functools.cache
+def bandwidth(size: int) -> float:
+    """Bytes a second, reading `size` bytes over and over."""
+    weights, x = torch.ones(size // 4 // _DEPTH, _DEPTH), torch.ones(1, _DEPTH).numpy()
+    layer = _cpu.Linear(weights.numpy(), None, False)
+    return weights.nbytes / _least(weights.sum, lambda: layer(x))
+
+
+@functools.cache
+def peak_rate(int8: bool) -> float:
+    """Operations a second, a multiplication and an addition being two."""
+    x, weights = torch.ones(192, _DEPTH), torch.ones(8192, _DEPTH)
+    layer, inputs = _cpu.Linear(weights.numpy(), None, int8), x.numpy()
+    a, b = (x.char(), weights.char().T) if int8 else (x, weights.T)
+    product = torch._int_mm if int8 else torch.mm
+    return 2 * len(x) * weights.numel() / _least(lambda: product(a, b), lambda: layer(inputs))
+
+
+def _stages(config: ModelConfig, batch: int, shortlist: int | None) -> Iterator[Stage]:
+    """As the engine takes them: the context's weights meet the memory once, not at every step."""
+    h, e, tokens = config.hidden_size, config.embedding_size, batch * SOURCE_LENGTH
+    once = 4 * h * (e + (config.encoder_layers - 1) * h)  # the encoder's inputs
+    once += config.conv_layers * config.kernel_size * h * h + h * h + (4 * h + e) * h
+    yield Stage(once, once * tokens, 1)
+    for _ in range(config.encoder_layers):
+        yield Stage(4 * h * h, 4 * h * h * batch, SOURCE_LENGTH - 1)
+
+    shared = h * h + (4 * h + e) * e + (2 * config.decoder_layers - 1) * 4 * h * h + e * h
+    output = e * (shortlist or config.target_vocab_size)
+    rows = batch * (1 + BEAM_SIZE * (TARGET_LENGTH - 1)) // TARGET_LENGTH  # one beam at first
+    weights = shared + output * (batch if shortlist else 1)
+    yield Stage(weights, (shared + output) * rows, TARGET_LENGTH)
+
+
+def search_floor(config: ModelConfig, batch: int, int8: bool, shortlist: int | None) -> float:
+    """Seconds a sentence."""
+    total = 0.0
+    for weights, multiplications, times in _stages(config, batch, shortlist):
+        size = weights * (1 if int8 else 4)
+        rate = bandwidth(_BEYOND_CACHES if times == 1 else min(size, _BEYOND_CACHES))
+        total += times * max(size / rate, 2 * multiplications / peak_rate(int8))
+    return total / batch
+
+
+def ceilings() -> dict[str, str]:
+    sizes = 256_000_000, 59_000_000, 21_000_000
+    reading = {f"{n // 10**6} MB, GB/s": f"{math.floor(bandwidth(n) / 1e9)}" for n in sizes}
+    return reading | {
+        "float32, GFLOP/s": f"{peak_rate(False) / 1e9:.0f}",
+        "int8, GOP/s": f"{peak_rate(True) / 1e9:.0f}",
+    }

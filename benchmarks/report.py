@@ -1,0 +1,65 @@
+"""What a run of the benchmarks has measured, and the tables that it ends with."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+import torch
+
+from cover_fast.evaluation.paper import SpeedTable
+from cover_fast.evaluation.tables import markdown
+from cover_fast.evaluation.timing import Timing
+from cover_fast.ops import kernels
+
+
+@dataclass
+class Row:
+    """Our time beside each rival's, and anything else worth a column."""
+
+    table: str
+    name: str
+    ours: Timing | None = None
+    rivals: dict[str, Timing] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def cells(self) -> dict[str, str]:
+        cells = {self.table: self.name}
+        if self.ours is not None:
+            cells["Ours, ms"] = milliseconds(self.ours)
+            for name, timing in self.rivals.items():
+                cells[f"{name}, ms"] = milliseconds(timing)
+                cells[f"Over {name}"] = f"{timing.median / self.ours.median:.2f}x"
+        return cells | self.notes
+
+
+@dataclass
+class Report:
+    rows: list[Row] = field(default_factory=list)
+    paper: SpeedTable | None = None
+
+    def sections(self) -> Iterator[str]:
+        if self.rows or self.paper:
+            yield f"{machine()}. Medians, ± half the interquartile range."
+        tables = list(dict.fromkeys(row.table for row in self.rows))
+        ordered = sorted(self.rows, key=lambda row: tables.index(row.table))
+        for _, rows in groupby(ordered, key=lambda row: row.table):
+            yield markdown([row.cells() for row in rows])
+        if self.paper:
+            yield str(self.paper)
+
+
+def milliseconds(timing: Timing) -> str:
+    value = timing.median * 1e3
+    digits = f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+    return f"{digits} ±{timing.spread / timing.median:.0%}"
+
+
+def machine() -> str:
+    cpuinfo, name = Path("/proc/cpuinfo"), platform.machine()
+    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else ():
+        if line.startswith("model name"):
+            name = line.partition(":")[2].strip()
+    isa = kernels.report()[0]["detail"]
+    return f"{name} ({isa}), {torch.get_num_threads()} threads, torch {torch.__version__}"

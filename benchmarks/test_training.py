@@ -1,0 +1,81 @@
+"""An update with `Seq2Seq.loss` against one with the same model in stock PyTorch."""
+
+from functools import partial
+
+import memory
+import pytest
+import torch
+from report import Row
+from stock import Stock
+
+from cover_fast import ModelConfig, Seq2Seq
+from cover_fast.model.config import END
+from cover_fast.model.seq2seq import pad_ids
+from cover_fast.training.batches import Batches
+from cover_fast.training.config import SIZES, TrainingConfig
+
+SMOOTHING = 0.1
+
+
+def batch_of(config, lengths):
+    """Random sources and targets of the lengths [B, 2]."""
+    sizes = config.source_vocab_size, config.target_vocab_size
+    return [
+        pad_ids([torch.randint(END + 1, size, (n,)).tolist() for n in side])
+        for size, side in zip(sizes, lengths.T.tolist(), strict=True)
+    ]
+
+
+def caption_lengths():
+    """Eight of the trainer's batches of a corpus whose lengths are spread as Multi30k's are."""
+    shared, own = torch.randn(29_000, 1), torch.randn(29_000, 2)
+    lengths = (torch.tensor([14.4, 15.2]) * (0.29 * shared + 0.13 * own).exp()).round().int()
+    batches = Batches(lengths.numpy(), TrainingConfig.batch_tokens, per_step=1, seed=0)
+    return [lengths[rows] for rows in batches.of_epoch(0)[:8]]
+
+
+def updates(model, optimizer, batches):
+    for batch in batches:
+        model.loss(*batch, SMOOTHING).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+@pytest.mark.parametrize("size", ["small", "paper"])
+def test_updates(race, size):
+    model = Seq2Seq(SIZES[size]).eval()
+    if size == "small":
+        name, lengths = "Small, batches like Multi30k's", caption_lengths()
+    else:
+        name, lengths = "The paper's size, 64 pairs of 5 to 50", [torch.randint(5, 51, (64, 2))]
+    batches, stock = [batch_of(model.config, some) for some in lengths], Stock(model)
+    with torch.no_grad():
+        torch.testing.assert_close(*(m.loss(*batches[0], SMOOTHING) for m in (model, stock)))
+
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    ours, theirs = (partial(updates, m.train(), optimizer, batches) for m in (model, stock))
+    ours()  # makes the optimiser's state
+    rounds = 5 if size == "small" else 3
+    row = race("An update", name, ours, {"stock": theirs}, rounds=rounds, per=len(batches))
+    if row.ours:
+        tokens = sum(int(some[:, 1].sum()) for some in lengths) / len(lengths)
+        row.notes["Our tokens/s"] = f"{tokens / row.ours.median:,.0f}"
+
+
+@memory.needs_linux
+def test_memory_of_activations(report):
+    """The peak of a forward and a backward pass, less the gradients that are left at the end."""
+    model = Seq2Seq(ModelConfig.preset("cover", dropout=0.2))
+    batch = batch_of(model.config, torch.full((64, 2), 50))
+
+    def activations(contestant):
+        most = memory.peak(lambda: contestant.loss(*batch, SMOOTHING).backward())
+        gradients = sum(parameter.grad.nbytes for parameter in model.parameters())
+        model.zero_grad()
+        return most - gradients
+
+    ours, theirs = activations(model), activations(Stock(model))
+    assert ours > 0
+    name = "Activations, the paper's size, 64 pairs of 50"
+    report.rows.append(Row("Peak memory", name, notes=memory.columns(ours, theirs)))
