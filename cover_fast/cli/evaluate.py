@@ -49,10 +49,8 @@ def plot(
     folders = {str(folder): folder for folder in model or ()} or {"en-de": BUNDLED_MODEL}
     found = {}
     for name, folder in folders.items():
-        translator = Translator.load(folder, device=device)
-        found[name] = translator.search([sentence], beam_size=beam_size, return_attention=True)[0][
-            0
-        ]
+        search = Translator.load(folder, device=device).search
+        [[found[name]]] = search([sentence], beam_size=beam_size, return_attention=True)
     attention.save_figure(attention.plot_attention(found), output)
     for name, translation in found.items():
         show(f"{name}\t{attention.attention_spread([translation])}\t{translation.text}")

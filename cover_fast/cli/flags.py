@@ -23,7 +23,6 @@ def repeat_flags(arguments: Sequence[str]) -> list[str]:
 def _takes_more(command: str, flag: str, taken: int, value: str) -> bool:
     if command == "plot":  # its sentence may follow the models
         return flag == "--model" and os.path.isdir(value)  # noqa: PTH112
-    return flag in ("--train", "--valid", "--test", "--systems") or (flag, taken) == (
-        "--languages",
-        1,
-    )
+    if flag == "--languages":
+        return taken == 1
+    return flag in ("--train", "--valid", "--test", "--systems")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -108,7 +108,7 @@ def _writing(output: str, inputs: list[str]) -> Iterator[Callable[[list[str], in
         redirect_stdout=False,
         disable=not shown,
     )
-    task, files = progress.add_task("", total=None), []
+    task, files = progress.add_task("", total=None), list[TextIO]()
 
     def write(rows: list[str], done: int) -> None:
         if not files:

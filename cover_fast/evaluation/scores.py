@@ -134,7 +134,7 @@ def _bootstrap(
 ) -> tuple[list[str], list[list[Score]]]:
     """The signatures, and the scores by metric and then by system."""
     metrics = {"BLEU": BLEU(references=truths), "chrF": CHRF(references=truths)}
-    named = [(str(i), lines) for i, lines in enumerate(outputs.values())]
+    named: list[Any] = [(str(i), lines) for i, lines in enumerate(outputs.values())]
     with _quiet_sacrebleu():
         signatures, results = PairedTest(named, metrics, None, "bs", _RESAMPLES)()
     columns: list[Any] = [results[name] for name in signatures]

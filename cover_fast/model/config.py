@@ -41,7 +41,8 @@ class ModelConfig:
     def __post_init__(self) -> None:
         least = {"conv_layers": 0, "source_vocab_size": END + 1, "target_vocab_size": END + 1}
         for field in fields(self):
-            value, kind = getattr(self, field.name), type(field.default)
+            value: Any = getattr(self, field.name)
+            kind: type = type(field.default)
             if type(value) is not kind and not (kind is float and isinstance(value, int | float)):
                 raise ValueError(f"{field.name} must be of type {kind.__name__}, got {value!r}")
             if kind is int and value < (floor := least.get(field.name, 1)):
@@ -54,7 +55,7 @@ class ModelConfig:
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> Self:
-        """`baseline`, `cover`, `deep-rnn`, `bidirectional` or `no-attention`, at the paper's size."""
+        """`baseline`, `cover`, `deep-rnn`, `bidirectional` or `no-attention`, at full size."""
         if name not in PRESETS:
             raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got {name!r}")
         return cls(**PRESETS[name] | overrides)

@@ -49,7 +49,7 @@ class Decoder(nn.Module):
     def step(
         self, previous: Tensor, state: State, memory: Memory
     ) -> tuple[Tensor, Tensor | None, State]:
-        """Reads the tokens `previous` [B, Q], for Q beams of each sentence, in a state [L, B * Q, H].
+        """Reads the tokens `previous` [B, Q], of Q beams a sentence, in a state [L, B * Q, H].
 
         Returns the features [B, Q, E] for `logits`, the attention [B, Q, S] and the next state.
         """

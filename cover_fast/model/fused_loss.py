@@ -20,7 +20,7 @@ def summed_loss(
     lengths: Tensor,
     label_smoothing: float,
 ) -> Tensor:
-    """`tokens` [B, T, 2] holds each step's input and target. `lengths` are sorted and above zero."""
+    """`tokens` [B, T, 2] holds each step's input and target. `lengths` are sorted and positive."""
     packed = pack_padded_sequence(tokens, lengths, batch_first=True)
     previous, target = packed.data.unbind(1)
     sizes = packed.batch_sizes.tolist()

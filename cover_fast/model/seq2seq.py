@@ -56,15 +56,14 @@ class Seq2Seq(nn.Module):
         self.config = config
         self.embedding = nn.Embedding(config.source_vocab_size, config.embedding_size)
         self.dropout = nn.Dropout(config.dropout)
+        gaps = config.encoder_layers - 1
         self.encoder = CoveREncoder(
             config.embedding_size,
             config.hidden_size,
             config.encoder_layers,
             batch_first=True,
             # Shared out among the layers, so that a deep encoder gets no more noise in all.
-            dropout=config.dropout / (config.encoder_layers - 1)
-            if config.encoder_layers > 1
-            else 0,
+            dropout=config.dropout / gaps if gaps else 0,
             bidirectional=config.bidirectional,
             conv_layers=config.conv_layers,
             kernel_size=config.kernel_size,
@@ -96,9 +95,7 @@ class Seq2Seq(nn.Module):
             else:
                 gain = 0.3 if ".convs." in name else 1
                 # Half-open gates and tanh shrink an LSTM's signal, which a deep stack would lose.
-                if name.startswith("encoder.weight_ih") and not name.startswith(
-                    "encoder.weight_ih_l0"
-                ):
+                if name.startswith("encoder.weight_ih") and "_l0" not in name:
                     gain = 3
                 nn.init.normal_(parameter, std=gain * parameter[0].numel() ** -0.5)
 

@@ -49,7 +49,7 @@ class Tokenizer:
 
     @classmethod
     def train(cls, sentences: Iterable[str], kind: str, size: int, *, is_source: bool) -> Self:
-        """A vocabulary of at most `size` tokens. Only `word` has unknown ones: the others use bytes."""
+        """At most `size` tokens. Only `word` has unknown ones: the others use bytes."""
         proto = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
