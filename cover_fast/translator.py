@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -40,7 +40,9 @@ class Translation(Hypothesis):
 
 
 class Translator:
-    """A model with its tokenizers. Make one with `Translator.load`. Threads may share it.
+    """A model with its tokenizers. Make one with `Translator.load`.
+
+    Threads may share it. Another process that is sent one loads the same folder again.
 
     A blank text gives a blank translation, and no other text does. A text of over 1,000 tokens is
     taken in pieces, with a warning in the log, and one of over 1 MB is refused. Messages count the
@@ -49,6 +51,7 @@ class Translator:
 
     def __init__(self, engine: Engine, tokenizers: Tokenizers) -> None:
         self.engine, self._tokenizers = engine, tokenizers
+        self._reload: Callable[[], Self] | None = None
 
     @classmethod
     def load(
@@ -68,7 +71,16 @@ class Translator:
         tokenizers = store.load_tokenizers(folder, config)
         listed = store.load_shortlist(folder, config) if shortlist else None
         model = store.load_model(folder).to(device)
-        return cls(Engine(model, precision=precision, shortlist=listed), tokenizers)
+        translator = cls(Engine(model, precision=precision, shortlist=listed), tokenizers)
+        translator._reload = functools.partial(
+            cls.load, folder.resolve(), precision=precision, shortlist=shortlist, device=device
+        )
+        return translator
+
+    def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
+        if self._reload is None:
+            raise TypeError("only a Translator that Translator.load has made can be pickled")
+        return self._reload, ()
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
         """The best translation of each text. The options are those of `search`."""

@@ -5,10 +5,12 @@ import sys
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 
 from cover_fast import ModelConfig, Seq2Seq, TrainingConfig
 
 FIXTURES = Path(__file__).parent / "fixtures"
+NUMBER_MODEL = FIXTURES / "model-v1"
 COMMAND = [sys.executable, "-m", "cover_fast"]
 END = 3
 NUMBERS = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}
@@ -62,3 +64,12 @@ def flags_of(config):
             values = value if isinstance(value, tuple) else [value]
             flags += [f"--{name.replace('_', '-')}", *map(str, values)]
     return flags
+
+
+def weights_of(config):
+    """Everything in a run's checkpoint: weights, their average and the optimiser's state."""
+    return load_file(Path(config.output, "training", "checkpoint.safetensors"))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,8 +1,8 @@
 """The list of commands, and how they end."""
 
+import functools
 import logging
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -42,8 +42,14 @@ def _options(
 
 
 class _Warnings(logging.Handler):
+    """Each once, though a file may be read several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warn_once = functools.lru_cache(_warn)
+
     def emit(self, record: logging.LogRecord) -> None:
-        _warn(record.getMessage())
+        self._warn_once(record.getMessage())
 
 
 def _warn(message: object, *_: object, **__: object) -> None:
@@ -66,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's last flush complains
-        sys.exit(128 + signal.SIGPIPE)
+        sys.exit(1)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
     except (ValueError, FloatingPointError, ImportError, BackendError) as error:

@@ -55,7 +55,7 @@ def plot_attention(translations: Mapping[str, Translation]) -> "Figure":
     figure = figure_type(figsize=(sum(widths) + 0.8, height), dpi=120, layout="constrained")
     row = figure.subplots(1, len(maps), squeeze=False, width_ratios=widths)[0]
     for axes, (name, translation), weights in zip(row, translations.items(), maps, strict=True):
-        image = axes.imshow(weights, cmap="Blues", vmin=0, vmax=1)
+        image = axes.imshow(weights.numpy(), cmap="Blues", vmin=0, vmax=1)
         across, down = readable(translation.source_pieces), readable(translation.target_pieces)
         axes.set_xticks(range(len(across)), across, rotation=90, parse_math=False)
         axes.set_yticks(range(len(down)), down, parse_math=False)

@@ -1,0 +1,100 @@
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from toy import NUMBER_MODEL, random_model
+
+from cover_fast import Translator, load_model, save_model
+from cover_fast.model.config import PRESETS
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(NUMBER_MODEL, tmp_path / "model")
+
+
+def edit_config(folder, *, version=1, **changes):
+    stored = json.loads((folder / "config.json").read_text())
+    stored = {"format_version": version, "model": stored["model"] | changes}
+    (folder / "config.json").write_text(json.dumps(stored))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_model_comes_back_from_a_folder_that_has_moved(tmp_path, preset, dtype):
+    model = random_model(preset, tie_embeddings=preset == "cover")
+    save_model(model, tmp_path / "here", dtype=dtype)
+    loaded = load_model((tmp_path / "here").rename(tmp_path / "there"))
+    assert loaded.config == model.config
+    assert not loaded.training
+    expected = {name: x.to(dtype).float() for name, x in model.state_dict().items()}
+    torch.testing.assert_close(loaded.state_dict(), expected, rtol=0, atol=0)
+
+
+def test_a_loaded_model_can_be_trained_and_saved_over_itself(folder):
+    model = load_model(folder)
+    model.loss(torch.tensor([[5, 3]]), torch.tensor([[6, 3]])).backward()
+    torch.optim.SGD(model.parameters(), lr=0.1).step()
+    save_model(model, folder)
+    torch.testing.assert_close(load_model(folder).state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize("shortlist", [False, True])
+def test_a_folder_of_format_1_opens_whole(shortlist):
+    translator = Translator.load(NUMBER_MODEL, shortlist=shortlist)
+    assert translator.translate(["three five one", "eight"]) == ["drei fünf eins", "acht"]
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in NUMBER_MODEL.iterdir()))
+@pytest.mark.parametrize("kept", [None, 0, 0.5])
+def test_a_file_that_is_missing_or_truncated_is_named(folder, name, kept):
+    data = (folder / name).read_bytes()
+    if kept is None:
+        (folder / name).unlink()
+    else:
+        (folder / name).write_bytes(data[: int(kept * len(data))])
+    with pytest.raises((ValueError, FileNotFoundError), match=name):
+        Translator.load(folder, shortlist=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"version": 2}, "config.json: has format version 2.*upgrade"),
+        ({"version": None}, "config.json: has no valid format_version"),
+        ({"hidden_size": 10**6}, r"model.safetensors: .* but config.json calls for \[1000000"),
+        ({"hidden_size": 10**18}, "model.safetensors: cannot hold"),
+        ({"encoder_layers": 10**9}, "model.safetensors: has too few tensors"),
+        ({"conv_layers": 2}, "model.safetensors: encoder.convs.2"),
+        ({"hidden_size": "24"}, "config.json.*hidden_size"),
+        ({"colour": "red"}, "config.json.*colour"),
+    ],
+)
+def test_a_config_that_does_not_fit_is_refused_before_any_allocation(folder, changes, message):
+    edit_config(folder, **changes)
+    with pytest.raises(ValueError, match=message):
+        load_model(folder)
+
+
+def test_a_tokenizer_of_another_model_is_refused(folder):
+    edit_config(folder, source_vocab_size=5000)
+    with pytest.raises(
+        ValueError, match=r"source.model: has \d+ tokens, but config.json says 5000"
+    ):
+        Translator.load(folder)
+
+
+def test_a_shortlist_with_an_id_out_of_range_is_refused(folder):
+    tensors = {name: x.clone() for name, x in load_file(folder / "shortlist.safetensors").items()}
+    tensors["translations"][7, 0] = 10**6
+    save_file(tensors, folder / "shortlist.safetensors")
+    with pytest.raises(ValueError, match=r"shortlist.safetensors.*1000000"):
+        Translator.load(folder, shortlist=True)
+
+
+def test_a_pickle_is_never_opened(folder):
+    torch.save(load_model(folder).state_dict(), folder / "model.safetensors")
+    with pytest.raises(ValueError, match="not a safetensors file"):
+        load_model(folder)

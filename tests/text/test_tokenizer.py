@@ -1,0 +1,53 @@
+import unicodedata
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from cover_fast.model.config import END, UNKNOWN
+from cover_fast.text.tokenizer import Tokenizer, clean, readable
+
+TEXT = ["the café isn't open", "the cat is in the café"] * 5
+
+
+@pytest.fixture(scope="module", params=["subword", "char"])
+def tokenizer(request):
+    return Tokenizer.train(TEXT, request.param, 4000, is_source=False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["🙂 👩\u200d🔬", "東京 नमस्ते", "5 m²", "Auf\u200clage", "a </s> <unk> <0x41>", "a\u2581b"],
+)
+def test_unseen_text_survives(tokenizer, text):
+    ids = tokenizer.encode(text)
+    assert min(ids) > END
+    assert tokenizer.decode(ids) == text
+
+
+@given(st.text(max_size=20))
+@example("\ufdd0 \u2581")
+def test_any_text_comes_back_clean(tokenizer, text):
+    assert tokenizer.decode(tokenizer.encode(text)) == clean(text).replace("\ufdd0", "\u2581")
+
+
+def test_forms_that_look_alike_are_one_source():
+    source = Tokenizer.train(TEXT, "subword", 4000, is_source=True)
+    typed = unicodedata.normalize("NFD", " the\u00a0café  isn\u2019t\topen ")
+    assert source.encode(typed) == source.encode(TEXT[0])
+
+
+def test_words_are_the_most_frequent_and_the_rest_are_unknown():
+    words = Tokenizer.train(TEXT, "word", END + 3, is_source=False)
+    assert words.encode("the cat")[1] == UNKNOWN
+    assert words.decode(words.encode("the cat café")) == "the <unk> café"
+
+
+def test_a_vocabulary_too_small_for_the_bytes_says_what_would_do():
+    with pytest.raises(ValueError, match=r"--vocab-size 100 .* need 2\d\d"):
+        Tokenizer.train(TEXT, "subword", 100, is_source=True)
+
+
+def test_labels_for_plots():
+    pieces = ["▁Bahn", "hof", "▁", "<0xC3>", "<0xBC>", ".", "</s>"]
+    assert readable(pieces) == ["Bahn", "·hof", "", "", "ü", ".", "</s>"]

@@ -1,0 +1,37 @@
+from pathlib import Path
+
+import pytest
+
+from cover_fast import TrainingConfig
+
+FILES = {"train": ["a.tsv"], "valid": ["b.tsv"], "output": "c"}
+RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.toml"))
+
+
+def test_flags_override_a_file_as_windows_saves_it(tmp_path):
+    (path := tmp_path / "run.toml").write_bytes(b"\xef\xbb\xbfbatch-tokens = 7\r\nseed = 2\r\n")
+    config = TrainingConfig.load(path, seed=3, **FILES)
+    assert (config.batch_tokens, config.seed) == (7, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epoch = 3", "unknown key 'epoch'; 'epochs', perhaps"),
+        ("[training]\nepochs = 3", "unknown key 'training'"),
+        ("epochs = 2.5", "epochs must be a whole number"),
+        ("dropout = nan", "dropout must be at least 0"),
+        ("preset = 'covers'", "preset must be one of baseline, cover"),
+        ("init_from = 'a'\nhidden_size = 8", "hidden_size cannot be set with init_from"),
+        ("epochs: 3", "run.toml: not a TOML file"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, text, message):
+    (tmp_path / "run.toml").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        TrainingConfig.load(tmp_path / "run.toml", **FILES)
+
+
+@pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
+def test_the_recipes_load(path):
+    assert TrainingConfig.load(path, **FILES).model_config().conv_layers == 3

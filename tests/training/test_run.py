@@ -1,0 +1,125 @@
+"""What a run learns, and what its settings do."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from toy import NUMBER_MODEL, number_pairs, number_run, weights_of, write_tsv
+
+from cover_fast import TrainingConfig, Translator, load_model, train
+from cover_fast.model.config import PRESETS
+from cover_fast.training.batches import Batches
+from cover_fast.training.learner import schedule
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_learns(tmp_path, preset):
+    sizes = {"pairs": 2000, "hidden_size": 32, "batch_tokens": 300, "max_steps": 150}
+    config = number_run(tmp_path, preset=preset, dropout=0.0, learning_rate=0.015, **sizes)
+    train(config, quiet=True)
+    sources, targets = zip(*number_pairs(50, seed=2), strict=True)
+    found = Translator.load(config.output).translate(sources)
+    assert sum(a == b for a, b in zip(found, targets, strict=True)) >= 45
+
+
+@pytest.mark.parametrize("tokenizer", ["subword", "word", "char"])
+def test_twenty_lines_train_with_the_default_vocabulary_size(tmp_path, tokenizer):
+    config = number_run(tmp_path, pairs=20, size="small", tokenizer=tokenizer, max_steps=2)
+    assert math.isfinite(train(config, quiet=True).loss)
+    assert Translator.load(config.output, shortlist=True).translate(["one"]) != [""]
+
+
+def test_the_folder_holds_the_best_model_and_curves(tmp_path):
+    config = number_run(tmp_path, validate_every=2, learning_rate=0.5, average_steps=0)
+    best = train(config, quiet=True)
+    curves = EventAccumulator(f"{config.output}/training/curves").Reload()
+    assert [event.step for event in curves.Scalars("train/loss")] == list(range(1, 9))
+    scores = zip(curves.Scalars("valid/bleu"), curves.Scalars("valid/loss"), strict=True)
+    assert best.step == max(scores, key=lambda pair: (pair[0].value, -pair[1].value))[0].step
+
+    sources, targets = zip(*number_pairs(12, seed=1), strict=True)
+    tokens = sum(len(target.split()) + 1 for target in targets)
+    total = sum(Translator.load(config.output).score(sources, targets))
+    assert -total / tokens == pytest.approx(best.loss, rel=1e-4)
+
+
+def test_patience_ends_a_run(tmp_path, capsys):
+    train(number_run(tmp_path, learning_rate=0, validate_every=1, patience=2))
+    assert "2 validations without a better model at step 3" in capsys.readouterr().err
+
+
+def test_a_time_limit_leaves_a_model_and_a_run_to_resume(tmp_path):
+    config = number_run(tmp_path, minutes=0)
+    assert train(config, quiet=True).step == 1
+    assert load_model(config.output).config.hidden_size == 8
+    train(replace(config, minutes=None), quiet=True)
+    assert weights_of(config)["step/embedding.weight"] == 8
+
+
+def test_fine_tuning_starts_from_the_given_model(tmp_path):
+    files = {name: getattr(number_run(tmp_path), name) for name in ("train", "valid", "output")}
+    config = TrainingConfig(**files, init_from=NUMBER_MODEL, max_steps=2, device="cpu")
+    assert train(config, quiet=True).bleu > 90
+    before, after = (load_model(f).embedding.weight for f in (NUMBER_MODEL, config.output))
+    assert 0 < (before - after).abs().max() < 0.1
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_stays_near_float32(tmp_path, device, precision):
+    exact = number_run(tmp_path, dropout=0.0, device=str(device))
+    mixed = replace(exact, output=tmp_path / "mixed", precision=precision)
+    losses = [train(config, quiet=True).loss for config in (exact, mixed)]
+    assert losses[0] != losses[1]
+    assert losses[0] == pytest.approx(losses[1], rel=0.02)
+    assert {x.dtype for x in weights_of(mixed).values()} == {torch.float32}
+
+
+def test_the_seed_decides_and_the_callers_random_state_is_left_alone(tmp_path):
+    before = torch.get_rng_state()
+    runs = [number_run(tmp_path, str(i), seed=seed) for i, seed in enumerate([1, 1, 2])]
+    first, again, other = (train(config, quiet=True).loss for config in runs)
+    assert first == again != other
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_pairs_are_dropped_whole_and_counted_by_reason(tmp_path, capsys):
+    config = number_run(tmp_path, max_length=4, max_steps=1)
+    unusable = [("one", " "), ("", "eins"), ("one " * 5, "eins")]
+    write_tsv(tmp_path / "train.tsv", number_pairs(30) + unusable)
+    train(config)
+    counts = "30 pairs kept, 2 dropped with a blank side, 1 dropped with a side of over 4 tokens"
+    assert counts in capsys.readouterr().err
+    write_tsv(tmp_path / "train.tsv", unusable)
+    with pytest.raises(ValueError, match="no pair is left"):
+        train(replace(config, output=tmp_path / "other"))
+
+
+@pytest.mark.parametrize("side", ["train", "valid"])
+def test_files_of_unequal_length_are_an_error_before_the_first_step(tmp_path, side):
+    (tmp_path / "a").write_text("one\n" * 100)
+    (tmp_path / "b").write_text("eins\n" * 99)
+    config = number_run(tmp_path, **{side: [tmp_path / "a", tmp_path / "b"]})
+    with pytest.raises(ValueError, match=r"a has 100 lines, but .*b has 99"):
+        train(config)
+    assert not list(tmp_path.rglob("checkpoint*"))
+    assert train(number_run(tmp_path), quiet=True)  # the folder is still good for the mended run
+
+
+def test_an_epoch_has_every_pair_once_in_batches_within_the_budget():
+    lengths = torch.randint(1, 60, (500, 2)).int().numpy()
+    batches = Batches(lengths, tokens=50, per_step=3, seed=1)
+    epochs = [
+        [rows for step in range(n, n + batches.steps_per_epoch) for rows in batches.of_step(step)]
+        for n in (0, batches.steps_per_epoch)
+    ]
+    first, second = (np.concatenate(epoch).tolist() for epoch in epochs)
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(500))
+    assert all(len(rows) == 1 or len(rows) * lengths[rows].max() <= 50 for rows in epochs[0])
+
+
+def test_the_rate_warms_up_holds_and_decays():
+    assert [schedule(step, 4, 20) for step in (0, 3, 10, 15, 19)] == [0.25, 1, 1, 0.5, 0.1]
