@@ -17,17 +17,17 @@ struct Dot {
   static constexpr uint32_t kWeightOffset = 128;
 
   using Weights = Bits;
-  using Sums = __m512i;
+  using Sums = Ints;  // as __m512i, GCC copies each sum to the stack and back in every round
 
   static Weights load(const Word* from) { return (Bits)avx512vnni::load(from) ^ 0x80808080; }
 
   static void add(Sums& sums, Weights weights, const Input* four) {
     int32_t bits;
     std::memcpy(&bits, four, sizeof(bits));
-    sums = _mm512_dpbusd_epi32(sums, (__m512i)weights, _mm512_set1_epi32(bits));
+    sums = (Ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, _mm512_set1_epi32(bits));
   }
 
-  static Ints total(Sums sums) { return (Ints)sums; }
+  static Ints total(Sums sums) { return sums; }
 };
 
 }  // namespace cover_fast::cpu::avx512vnni
