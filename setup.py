@@ -1,47 +1,125 @@
-"""Builds the kernels. The package's metadata is in pyproject.toml."""
+"""Builds the kernels. The package's metadata is in pyproject.toml.
+
+CXX, CXXFLAGS, LDFLAGS, MAX_JOBS, CUDA_HOME and TORCH_CUDA_ARCH_LIST have their usual meanings.
+COVER_FAST_BUILD_CUDA=0 leaves the CUDA kernels out.
+"""
 
 import os
+import re
 import shlex
 import shutil
+import subprocess
 import sys
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import torch
 from setuptools import Extension, setup
 from torch.utils import cpp_extension
 
 # Only LibTorch's stable ABI as of 2.10 is used, so one binary runs under every later torch.
 STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 CXX_FLAGS = [STABLE_ABI, "-O3", "-g0", "-Wall", "-Wextra", "-ffp-contract=fast"]
+NVCC_FLAGS = ["-std=c++17", "-O3", "-Icsrc", "-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra"]
+
+
+def note(text: str) -> None:
+    print(f"cover_fast: {text}", file=sys.stderr)
 
 
 def files(folder: str, *patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in Path(folder).rglob(pattern))
 
 
-def extension(name: str, sources: list[str]) -> Extension:
+def extension(name: str, *flags: str) -> Extension:
     # torch's headers count as system headers, so that warnings are about our code alone.
     torch_headers = [f"-isystem{path}" for path in cpp_extension.include_paths()]
+    user_flags = shlex.split(os.environ.get("CXXFLAGS", ""))
     return Extension(
-        f"cover_fast.{name}",
-        sources,
+        f"cover_fast._{name}",
+        files(f"csrc/{name}", "*.cpp"),
         depends=files("csrc", "*.h"),
         include_dirs=[str(Path("csrc").resolve())],
         library_dirs=cpp_extension.library_paths(),
         libraries=["torch_cpu"],
-        extra_compile_args=[*CXX_FLAGS, "-fvisibility=hidden", *torch_headers],
+        extra_compile_args=[*CXX_FLAGS, "-fvisibility=hidden", *torch_headers, *flags, *user_flags],
         language="c++",
     )
 
 
-def extensions() -> list[Extension]:
+def extensions(nvcc: str | None) -> list[Extension]:
     """What this machine can build. Without a compiler the package runs on its reference."""
     compiler = shlex.split(os.environ.get("CXX") or "c++")[0]
     if sys.platform == "win32" or shutil.which(compiler) is None:
-        print("cover_fast: found neither GCC nor Clang; building without kernels", file=sys.stderr)
+        note("found neither GCC nor Clang; building without kernels")
         return []
-    return [extension("_cpu", files("csrc/cpu", "*.cpp"))]
+    cpu = extension("cpu")
+    return [cpu, extension("cuda", "-DUSE_CUDA")] if nvcc else [cpu]
 
 
-# A compiler takes up to 0.6 GB here, and ninja would start one for every core.
-os.environ.setdefault("MAX_JOBS", str(min(4, os.cpu_count() or 1)))
-setup(ext_modules=extensions(), cmdclass={"build_ext": cpp_extension.BuildExtension})
+def find_nvcc() -> str | None:
+    """An nvcc that suits torch. No GPU need be there, and a torch without CUDA takes any nvcc."""
+    if os.environ.get("COVER_FAST_BUILD_CUDA") == "0" or sys.platform != "linux" or torch.version.hip:
+        return None
+    home = os.environ.get("CUDA_HOME")
+    usual = f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin"
+    if (nvcc := shutil.which("nvcc", path=f"{home}/bin" if home else usual)) is None:
+        note("found no nvcc; building without the CUDA kernels")
+        return None
+    release = re.search(r"release (\d+)", subprocess.check_output([nvcc, "--version"], text=True))
+    major, wanted = int(release[1]) if release else 0, torch.version.cuda
+    if major < 12 or (wanted and major != int(wanted.split(".")[0])):
+        needed = f"torch has CUDA {wanted}" if wanted else "12 is the least"
+        note(f"{nvcc} is of CUDA {major}, and {needed}; building without the CUDA kernels")
+        return None
+    return nvcc
+
+
+def architectures() -> list[str]:
+    """By default one pass of the compiler serves Ampere and Hopper, and later GPUs through PTX."""
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
+    numbers = re.findall(r"(\d+)\.(\d)[a-z]?(\+PTX)?", listed)
+    return [
+        f"-gencode=arch=compute_{a}{b},code=[sm_{a}{b}{f',compute_{a}{b}' if ptx else ''}]"
+        for a, b, ptx in numbers
+        if (int(a), int(b)) >= (7, 5)
+    ] or ["-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]"]
+
+
+class Build(cpp_extension.BuildExtension):
+    """Runs nvcc itself, since torch's builder would do that only under a CUDA torch."""
+
+    nvcc: str | None = None
+
+    def build_extension(self, ext: Extension) -> None:
+        if self.nvcc and ext.name.endswith("_cuda"):
+            command = [self.nvcc, *NVCC_FLAGS, *architectures()]
+            sources = files("csrc/cuda", "*.cu")
+            with ThreadPoolExecutor(int(os.environ["MAX_JOBS"])) as pool:
+                ext.extra_objects = list(pool.map(lambda cu: self.compile_cu(command, cu), sources))
+            plan = subprocess.check_output(
+                [*command, "--dryrun", "-c", sources[0]], text=True, stderr=subprocess.STDOUT
+            )
+            ext.library_dirs += re.findall(r'"-L([^"]+)"', plan)
+            # The CUDA runtime is linked in, so that it need not be torch's. Torch's CUDA library
+            # may be absent here; where it is present, libtorch brings it along.
+            ext.libraries += ["cudart_static", "rt", "dl", "pthread"]
+            ext.extra_link_args += ["-Wl,--no-as-needed,-ltorch,--exclude-libs,ALL"]
+        super().build_extension(ext)
+
+    def compile_cu(self, command: list[str], source: str) -> str:
+        target = Path(self.build_temp, f"{source}.{zlib.crc32(str(command).encode()):x}.o")
+        inputs = [source, "csrc/activation.h", *files("csrc/cuda", "*.h", "*.cuh")]
+        newest = max(Path(name).stat().st_mtime for name in inputs)
+        if not target.exists() or target.stat().st_mtime < newest:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            subprocess.run([*command, "-c", source, "-o", target], check=True)
+        return str(target)
+
+
+if __name__ == "__main__":
+    # A compiler takes up to 0.6 GB here, and ninja would start one for every core.
+    os.environ.setdefault("MAX_JOBS", str(min(4, os.cpu_count() or 1)))
+    Build.nvcc = find_nvcc()
+    setup(ext_modules=extensions(Build.nvcc), cmdclass={"build_ext": Build})

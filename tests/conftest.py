@@ -1,10 +1,15 @@
 """What every test gets: a seed, quick and repeatable hypothesis runs, and a choice of device."""
 
+import os
 import zlib
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+# Without a GPU, Triton's interpreter runs the kernels. Triton reads this when it is imported.
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 settings.register_profile(
     "quick",

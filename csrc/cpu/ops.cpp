@@ -1,11 +1,12 @@
-// The CPU ops: their schemas, and the way from tensors to the kernels. Fake-tensor and autograd
-// rules are in cover_fast/ops.
+// The CPU ops: the way from tensors to the kernels. Fake-tensor and autograd rules are in
+// cover_fast/ops.
 #include <torch/csrc/stable/library.h>
 
 #include <tuple>
 
 #include "arguments.h"
 #include "cpu/isa.h"
+#include "schemas.h"
 
 namespace cover_fast::cpu {
 namespace {
@@ -113,19 +114,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
-  m.def(
-      "conv_layer(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, str activation, "
-      "bool keep_slope) -> (Tensor, Tensor)");
-  m.def(
-      "conv_layer_backward(Tensor grad_y, Tensor slope, Tensor x, Tensor weight, Tensor? lengths) "
-      "-> (Tensor, Tensor, Tensor)");
-  m.def(
-      "additive_attention(Tensor query, Tensor keys, Tensor values, Tensor v, Tensor? mask) "
-      "-> (Tensor, Tensor)");
-  m.def(
-      "additive_attention_backward(Tensor grad_context, Tensor grad_weights, Tensor weights, "
-      "Tensor query, Tensor keys, Tensor values, Tensor v, Tensor? mask, bool query_only) "
-      "-> (Tensor, Tensor, Tensor, Tensor)");
+  for (const char* schema : kSharedSchemas) m.def(schema);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(cover_fast_cpu, CPU, m) {

@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import torch
+from gpu import simulation
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import cover_fast
@@ -44,18 +46,25 @@ class Target:
 
     @contextmanager
     def active(self):
-        previous = _cpu.active_isa()
-        _cpu.select_isa(self.isa or previous)
-        try:
-            with use_backend("reference" if self.family == "reference" else "fused"):
-                yield self
-        finally:
-            _cpu.select_isa(previous)
+        """Sends the public ops here, and nowhere else."""
+        with ExitStack() as stack:
+            stack.enter_context(use_backend("reference" if self.family == "reference" else "fused"))
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+            if self.isa:
+                stack.callback(_cpu.select_isa, _cpu.active_isa())
+                _cpu.select_isa(self.isa)
+            if self.family in ("triton", "cuda"):
+                stack.enter_context(mock.patch.dict(os.environ, COVER_FAST_GPU_KERNELS=self.family))
+                stack.enter_context(simulation.gpu_family(self.family, self.device))
+            yield self
 
 
 REFERENCE = Target("reference", "cuda" if HAS_GPU else "cpu")
-FAMILIES = [Target("cpu")]
-VARIANTS = [Target("cpu", isa=isa) for isa in _cpu.supported_isas()]
+GPU_VARIANTS = [
+    Target(family, REFERENCE.device, dtype) for family in ("triton", "cuda") for dtype in TOLERANCES
+]
+FAMILIES = [Target("cpu"), *(target for target in GPU_VARIANTS if target.dtype == torch.float32)]
+VARIANTS = [*(Target("cpu", isa=isa) for isa in _cpu.supported_isas()), *GPU_VARIANTS]
 
 
 class KernelLog(TorchDispatchMode):

@@ -1,0 +1,36 @@
+"""The Triton family. Importing it registers the ops, under the schemas of csrc/schemas.h.
+
+Widths are compile-time constants, since a model has few and they decide how wide a load can be.
+Batch sizes and lengths are run-time values, and offsets have 64 bits.
+"""
+
+import torch
+import triton
+
+from cover_fast.ops.triton import attention, conv
+
+_SCHEMAS = {
+    conv.conv_layer: (
+        "(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, str activation, bool keep_slope)"
+        " -> (Tensor, Tensor)"
+    ),
+    conv.conv_layer_backward: (
+        "(Tensor grad_y, Tensor slope, Tensor x, Tensor weight, Tensor? lengths)"
+        " -> (Tensor, Tensor, Tensor)"
+    ),
+    attention.additive_attention: (
+        "(Tensor query, Tensor keys, Tensor values, Tensor v, Tensor? mask) -> (Tensor, Tensor)"
+    ),
+    attention.additive_attention_backward: (
+        "(Tensor grad_context, Tensor grad_weights, Tensor weights, Tensor query, Tensor keys,"
+        " Tensor values, Tensor v, Tensor? mask, bool query_only)"
+        " -> (Tensor, Tensor, Tensor, Tensor)"
+    ),
+}
+
+_library = torch.library.Library("cover_fast_triton", "FRAGMENT")
+for _launcher, _schema in _SCHEMAS.items():
+    _library.define(_launcher.__name__ + _schema)
+    _library.impl(_launcher.__name__, _launcher, "CUDA")
+    if triton.knobs.runtime.interpret:
+        _library.impl(_launcher.__name__, _launcher, "CPU")

@@ -1,0 +1,83 @@
+"""What the Triton kernels share: elementwise functions, and the checks before a launch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from cover_fast.ops.arguments import check_shape
+from cover_fast.ops.families import TRITON
+
+
+@triton.jit
+def tanh(x, PRECISE: tl.constexpr):
+    """Of float32. PRECISE also keeps the last digits near zero, which 16-bit results lack."""
+    y = 1 - 2 / (tl.exp(2 * x) + 1)
+    if PRECISE:
+        square = x * x
+        series = x + x * square * (-1 / 3 + square * (2 / 15 - square * (17 / 315)))
+        y = tl.where(square < 0.04, series, y)
+    return y
+
+
+@triton.jit
+def span(tile, SIZE: tl.constexpr):
+    """The indices of a tile."""
+    return tl.arange(0, SIZE) + tile * SIZE
+
+
+@triton.jit
+def program(inner, middle):
+    """This program's three indices, outermost first.
+
+    Grids are flat, because only their first dimension can exceed 65,535.
+    """
+    flat = tl.program_id(0)
+    return (flat // inner // middle).to(tl.int64), flat // inner % middle, flat % inner
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The device and dtype of an op's tensors.
+
+    A kernel trusts its sizes, and `torch.ops` can be called with anything, so every tensor passes
+    through `checked` on its way to a launch.
+    """
+
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def of(cls, name: str, tensor: Tensor) -> "Placement":
+        if tensor.dtype not in TRITON.dtypes:
+            raise ValueError(f"{name} must be float32, float16 or bfloat16, got {tensor.dtype}")
+        return cls(tensor.device, tensor.dtype)
+
+    def checked(
+        self, name: str, tensor: Tensor, *shape: int | str, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        """`tensor` itself, or a dense copy of it."""
+        check_shape(name, tensor, *shape)
+        if tensor.dtype != (dtype or self.dtype):
+            raise ValueError(f"{name} must have dtype {dtype or self.dtype}, got {tensor.dtype}")
+        if tensor.device != self.device:
+            raise ValueError(f"{name} must be on {self.device}, got {tensor.device}")
+        return tensor.contiguous()
+
+    def empty(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+        return torch.empty(shape, device=self.device, dtype=dtype or self.dtype)
+
+    def precision(self, setting: Any) -> str:
+        """For `tl.dot`: TF32 only if `setting`, one of `torch.backends`, allows it."""
+        return (
+            "tf32" if self.dtype == torch.float32 and setting.fp32_precision == "tf32" else "ieee"
+        )
+
+    def launch(self, kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
+        """On this device's current stream."""
+        if programs:
+            with torch.cuda.device(self.device.index if self.device.type == "cuda" else -1):
+                kernel[(programs,)](*arguments, **constants)

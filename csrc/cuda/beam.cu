@@ -1,0 +1,166 @@
+// The two passes of a decoding step that are neither products nor attention.
+//
+// The LSTM cell reads its parent's row, so no state is ever reordered by itself. Log-softmax and
+// top-k read the logits once and write none: a warp holds a chunk of a row in registers, and leaves
+// its log-sum-exp and its best few. Then a warp for each sentence merges these and, with a lane for
+// each place in the beam, does all the bookkeeping.
+#include "cuda/common.cuh"
+
+namespace cover_fast::cuda {
+namespace {
+
+static_assert(kMostPlaces == kLanes);
+
+template <class T>
+__global__ void cell(BeamCell in, const T* gates, const T* recurrent, T* h) {
+  const auto [row, unit] = cell_in_grid(in.size);
+  if (unit >= in.size) return;
+  const int64_t asked = in.parents[row];
+  const int64_t parent = asked < 0 ? 0 : asked < in.rows ? asked : in.rows - 1;
+  float sums[4];
+#pragma unroll
+  for (int g = 0; g < 4; ++g) {
+    sums[g] = load(gates, (4 * row + g) * in.size + unit) +
+              load(recurrent, (4 * parent + g) * in.size + unit);
+  }
+  const float c =
+      sigmoid(sums[1]) * in.previous_c[parent * in.size + unit] + sigmoid(sums[0]) * tanhf(sums[2]);
+  in.c[row * in.size + unit] = c;
+  h[row * in.size + unit] = T(sigmoid(sums[3]) * tanhf(c));
+}
+
+// A score and an index in one integer, which orders by the score and then prefers the lower index.
+// No two are equal, so the k-th best is simply the best that is below the one before.
+using Key = unsigned long long;
+constexpr Key kNone = 0, kAboveAll = ~Key{0};
+constexpr unsigned kSign = 0x80000000;
+
+__device__ inline Key make_key(float score, unsigned index) {
+  const unsigned bits = __float_as_uint(score);
+  return score > -INFINITY ? Key{bits & kSign ? ~bits : bits | kSign} << 32 | ~index : kNone;
+}
+
+__device__ inline float score_of(Key key) {
+  const unsigned bits = key >> 32;
+  return __uint_as_float(bits & kSign ? bits ^ kSign : ~bits);
+}
+
+__device__ inline unsigned index_of(Key key) { return ~static_cast<unsigned>(key); }
+
+// Gives lane k the warp's k-th best key. for_each_key(visit) shows `visit` each key of this lane.
+template <class ForEachKey>
+__device__ inline Key select_best(int count, const ForEachKey& for_each_key) {
+  Key bound = kAboveAll, mine = kNone;
+  for (int k = 0; k < count; ++k) {
+    Key best = kNone;
+    for_each_key([&](Key key) { best = key < bound && key > best ? key : best; });
+    bound = warp_max(best);
+    if (lane() == k) mine = bound;
+  }
+  return mine;
+}
+
+template <class T>
+__global__ void scan_chunks(BeamStep in, const T* logits) {
+  constexpr int kEach = kChunk / kLanes;
+  const int64_t chunk = warp_in_grid(), row = chunk / in.chunks;
+  if (row >= in.batch * in.places || in.totals[row] == -INFINITY) return;
+  const int vocabulary = in.vocabulary, first = chunk % in.chunks * kChunk + lane();
+  logits += row * vocabulary;
+
+  float x[kEach], most = -FLT_MAX, total = 0;
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int token = first + i * kLanes;
+    x[i] = token < vocabulary ? load(logits, token) : -INFINITY;
+    most = fmaxf(most, x[i]);
+  }
+  most = warp_max(most);
+
+  Key keys[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int token = first + i * kLanes;
+    total += __expf(x[i] - most);
+    keys[i] = token < vocabulary && !in.banned[token] ? make_key(x[i], token) : kNone;
+  }
+  total = warp_sum(total);
+  const Key mine = select_best(in.places, [&](const auto& visit) {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) visit(keys[i]);
+  });
+  if (lane() == 0) in.normalisers[chunk] = most + logf(total);
+  if (lane() < in.places) in.candidates[chunk * in.places + lane()] = mine;
+}
+
+__device__ inline float log_sum_exp(const float* x, int64_t count) {
+  float most = -FLT_MAX, total = 0;
+  for (int64_t i = lane(); i < count; i += kLanes) most = fmaxf(most, x[i]);
+  most = warp_max(most);
+  for (int64_t i = lane(); i < count; i += kLanes) total += expf(x[i] - most);
+  return most + logf(warp_sum(total));
+}
+
+// A block has one sentence. Its warps first rank the rows, and then one of them ranks the results.
+__global__ void merge_chunks(BeamStep in) {
+  __shared__ Key ranked[kMostPlaces][kLanes];
+  __shared__ bool not_finite[kMostPlaces];
+  const int places = in.places, vocabulary = in.vocabulary;
+  const int64_t b = blockIdx.x, first_row = b * places, each = in.chunks * places;
+
+  for (int place = threadIdx.x / kLanes; place < places; place += kWarps) {
+    const int64_t row = first_row + place;
+    const float total = in.totals[row];
+    float normaliser = 0;
+    Key key = kNone;
+    if (total != -INFINITY) {
+      normaliser = log_sum_exp(in.normalisers + row * in.chunks, in.chunks);
+      key = select_best(places, [&](const auto& visit) {
+        for (int64_t i = lane(); i < each; i += kLanes) visit(in.candidates[row * each + i]);
+      });
+    }
+    const float score = score_of(key) - normaliser + total;
+    ranked[place][lane()] = key ? make_key(score, place * vocabulary + index_of(key)) : kNone;
+    if (lane() == 0) not_finite[place] = !(fabsf(normaliser) < INFINITY);
+  }
+  __syncthreads();
+  if (threadIdx.x >= kLanes) return;
+
+  const int64_t free = in.free[b], left = in.left[b] - 1;
+  const bool broken = warp_sum(int{lane() < places && not_finite[lane()]}) > 0;
+  const Key key = select_best(places, [&](const auto& visit) {
+    for (int place = 0; place < places; ++place) visit(ranked[place][lane()]);
+  });
+  const bool taken = key != kNone && lane() < free && !broken;
+  const int choice = taken ? index_of(key) : 0, token = choice % vocabulary;
+  const bool ended = taken && (token == in.end || left == 0);
+  const int endings = warp_sum(int{ended});
+  __syncwarp();  // all have read the counts
+  if (lane() == 0) {
+    in.free[b] = free - endings;
+    in.left[b] = left;
+  }
+  if (lane() >= places) return;
+  const int64_t row = first_row + lane();
+  in.parents[row] = first_row + choice / vocabulary;
+  in.tokens[row] = token;
+  in.totals[row] = taken && !ended ? score_of(key) : -INFINITY;
+  in.finals[row] = broken ? NAN : ended ? score_of(key) : -INFINITY;
+}
+
+}  // namespace
+
+void beam_cell(Call call, const BeamCell& in) {
+  with_dtype(call, [&](auto t) {
+    launch(call, cell<decltype(t)>, blocks_for_cells(in.rows, in.size), in, in.gates, in.recurrent,
+           in.h);
+  });
+}
+
+void advance_beams(Call call, const BeamStep& in) {
+  const int64_t blocks = ceil_div(in.batch * in.places * in.chunks, kWarps);
+  with_dtype(call, [&](auto t) { launch(call, scan_chunks<decltype(t)>, blocks, in, in.logits); });
+  launch(call, merge_chunks, in.batch, in);
+}
+
+}  // namespace cover_fast::cuda

@@ -1,0 +1,93 @@
+// What the CUDA kernels take and give. They know pointers and sizes, not tensors.
+//
+// Every array is dense and row-major, on the current device, and needs no more than its element's
+// alignment. A void pointer has elements of the call's dtype; arithmetic is in float whatever that
+// is. Outputs overlap nothing, and are written whole. A call only queues work on its stream, and
+// throws std::runtime_error if it cannot.
+#pragma once
+
+#include <cstdint>
+
+#include "activation.h"
+
+namespace cover_fast::cuda {
+
+enum class Dtype { kFloat32, kFloat16, kBfloat16 };
+
+struct Call {
+  Dtype dtype;
+  void* stream;
+};
+
+// A convolution is a product of windows [rows, channels * taps] with the weights as they lie. These
+// are the passes on either side of it. Whatever stands past a length is never read.
+struct ConvShape {
+  int64_t batch, steps, channels, taps;
+  const int64_t* lengths;  // [batch], clamped to 0..steps; or null
+};
+
+void gather_windows(Call, ConvShape, const void* x, void* windows);
+// y = x + activation(sums + bias). `slope`, the activation's derivative, may be null.
+void finish_conv(Call, ConvShape, Activation, const void* x, const void* sums, const void* bias,
+                 void* y, void* slope);
+void unfinish_conv(Call, ConvShape, const void* grad_y, const void* slope, void* grad_sums);
+void scatter_windows(Call, ConvShape, const void* grad_y, const void* grad_windows, void* grad_x);
+
+struct Attention {
+  int64_t batch, queries, steps, width, value_width;
+  const void* query;   // [batch, queries, width]
+  const void* keys;    // [batch, steps, width]; never read where masked
+  const void* values;  // [batch, steps, value_width]; never read where masked
+  const void* v;       // [width]
+  const bool* mask;    // [batch, steps], true to attend; or null
+  float* scores;       // scratch, [batch, queries, steps]
+};
+
+struct AttentionGradients {
+  const void* context;  // these two come in
+  const void* weights;
+  float* query;
+  void* keys;  // if null, so are the next two, and only the query's is written
+  void* values;
+  float* v_shares;  // [batch, width], to be summed
+};
+
+void attention_forward(Call, const Attention&, void* context, void* weights);
+void attention_backward(Call, const Attention&, const void* weights, const AttentionGradients&);
+
+// See beam_cell in cover_fast/ops/reference.py.
+struct BeamCell {
+  int64_t rows, size;
+  const void* gates;      // [rows, 4 * size]
+  const void* recurrent;  // likewise
+  const float* previous_c;
+  const int64_t* parents;  // [rows], clamped to the rows that there are
+  void* h;
+  float* c;
+};
+
+void beam_cell(Call, const BeamCell&);
+
+constexpr int kMostPlaces = 32;  // a lane for each
+constexpr int kChunk = 1024;     // logits to a warp
+
+// See advance_beams and Beams in cover_fast/ops/reference.py.
+struct BeamStep {
+  int64_t batch, places, vocabulary, end;
+  const void* logits;  // [batch, places, vocabulary]
+  const bool* banned;  // [vocabulary]
+  float* totals;
+  int64_t* free;
+  int64_t* left;
+  int64_t* parents;
+  int64_t* tokens;
+  float* finals;
+
+  int64_t chunks;        // of a row of logits. The rest is scratch:
+  float* normalisers;    // [batch, places, chunks]
+  uint64_t* candidates;  // [batch, places, chunks, places]
+};
+
+void advance_beams(Call, const BeamStep&);
+
+}  // namespace cover_fast::cuda

@@ -1,0 +1,18 @@
+// The schemas of the ops that several families of kernels have.
+#pragma once
+
+namespace cover_fast {
+
+inline constexpr const char* kSharedSchemas[] = {
+    "conv_layer(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, str activation, "
+    "bool keep_slope) -> (Tensor, Tensor)",
+    "conv_layer_backward(Tensor grad_y, Tensor slope, Tensor x, Tensor weight, Tensor? lengths) "
+    "-> (Tensor, Tensor, Tensor)",
+    "additive_attention(Tensor query, Tensor keys, Tensor values, Tensor v, Tensor? mask) "
+    "-> (Tensor, Tensor)",
+    "additive_attention_backward(Tensor grad_context, Tensor grad_weights, Tensor weights, "
+    "Tensor query, Tensor keys, Tensor values, Tensor v, Tensor? mask, bool query_only) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+};
+
+}  // namespace cover_fast
