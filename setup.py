@@ -60,7 +60,11 @@ def extensions(nvcc: str | None) -> list[Extension]:
 
 def find_nvcc() -> str | None:
     """An nvcc that suits torch. No GPU need be there, and a torch without CUDA takes any nvcc."""
-    if os.environ.get("COVER_FAST_BUILD_CUDA") == "0" or sys.platform != "linux" or torch.version.hip:
+    if (
+        os.environ.get("COVER_FAST_BUILD_CUDA") == "0"
+        or sys.platform != "linux"
+        or torch.version.hip
+    ):
         return None
     home = os.environ.get("CUDA_HOME")
     usual = f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin"

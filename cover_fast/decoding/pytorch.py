@@ -1,25 +1,40 @@
 """Decoding on a copy of the PyTorch model: on a GPU, and as the reference."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
+from torch import nn
 
 from cover_fast.decoding.beam import beam_search
 from cover_fast.decoding.forced import force
+from cover_fast.decoding.graph_search import GraphSearch
 from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions
 from cover_fast.decoding.shortlist import Shortlist
 from cover_fast.model.seq2seq import Seq2Seq, pad_ids
 from cover_fast.ops.arguments import without_autocast
+
+_GRAPHED = ("cuda",)
 
 
 class PyTorchSearch:
     def __init__(
         self, model: Seq2Seq, dtype: torch.dtype, shortlist: Shortlist | None, backend: str
     ) -> None:
-        self._model, self._shortlist = _snapshot(model, dtype, backend), shortlist
         self._device = model.embedding.weight.device
+        with torch.inference_mode(False):
+            self._model = _snapshot(model, dtype, backend)
+        self._search: Callable[[list[list[int]], SearchOptions], list[list[Hypothesis]]]
+        if self._device.type in _GRAPHED and backend != "reference":
+            self._search = GraphSearch(self._model, shortlist, backend)
+        else:
+            self._search = partial(beam_search, self._model, shortlist=shortlist)
+        if self._device.type == "cuda":
+            torch.cuda.current_stream(self._device).synchronize()  # any stream may read the copy
 
     def search(self, sources: list[list[int]], options: SearchOptions) -> list[list[Hypothesis]]:
         with torch.no_grad(), without_autocast(self._device):
-            return beam_search(self._model, sources, options, self._shortlist)
+            return self._search(sources, options)
 
     def score(self, sources: list[list[int]], targets: list[list[int]]) -> list[float]:
         with torch.no_grad(), without_autocast(self._device):
@@ -34,8 +49,22 @@ def _snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str) -> Seq2Seq:
     weights = {name: x.detach().to(dtype, copy=True) for name, x in model.state_dict().items()}
     copy = Seq2Seq.skeleton(model.config)
     copy.load_state_dict(weights, assign=True)
-    copy.encoder.flatten_parameters()
+    _flatten(copy.requires_grad_(False).encoder)
     copy.encoder.convs.backend = backend
     if copy.decoder.attention is not None:
         copy.decoder.attention.backend = backend
-    return copy.eval().requires_grad_(False)
+    return copy.eval()
+
+
+def _flatten(lstm: nn.LSTM) -> None:
+    """Lays the weights out for cuDNN, which would otherwise copy them at every call.
+
+    `flatten_parameters` passes over bfloat16, so those go through it as float16 of the same bits.
+    """
+    weights = list(lstm.parameters(recurse=False))
+    dtype = weights[0].dtype
+    for weight in weights:
+        weight.data = weight.data.view(torch.float16 if dtype == torch.bfloat16 else dtype)
+    lstm.flatten_parameters()
+    for weight in weights:
+        weight.data = weight.data.view(dtype)

@@ -17,10 +17,11 @@ from cover_fast.ops.families import CPU, CUDA, TRITON, Family
 
 # By type of device and op. Where there are two, the second must prove itself faster.
 SERVING: dict[str, dict[str, tuple[Family, ...]]] = {
-    "cpu": {"conv_layer": (CPU,), "additive_attention": (CPU,)},
+    "cpu": {"conv_layer": (CPU,), "additive_attention": (CPU,), "lstm_cell": (CPU,)},
     "cuda": {
         "conv_layer": (TRITON, CUDA),
         "additive_attention": (CUDA, TRITON),
+        "lstm_cell": (CUDA,),
         "beam_cell": (CUDA,),
         "advance_beams": (CUDA,),
     },

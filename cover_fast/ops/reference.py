@@ -51,6 +51,31 @@ def additive_attention(
     return weights @ keep(values, mask), weights
 
 
+def lstm_cell(gates: Tensor, previous_c: Tensor, h: Tensor, c: Tensor) -> None:
+    """Writes `h` and `c` [N, H], and overwrites the sums `gates` [N, 4H] with their activations."""
+    entry, forget, candidate, output = gates.chunk(4, dim=1)
+    torch.addcmul(forget.sigmoid_() * previous_c, entry.sigmoid_(), candidate.tanh_(), out=c)
+    torch.mul(output.sigmoid_(), c.tanh(), out=h)
+
+
+def lstm_cell_backward(
+    gates: Tensor, previous_c: Tensor, c: Tensor, grad_h: Tensor, grad_c: Tensor, grad_gates: Tensor
+) -> None:
+    """Writes `grad_gates`, and overwrites the gradient of `c` with that of `previous_c`."""
+    aten = torch.ops.aten
+    entry, forget, candidate, output = gates.chunk(4, dim=1)
+    squashed = c.tanh()
+    grad_c += aten.tanh_backward(grad_h * output, squashed)
+    parts = [
+        aten.sigmoid_backward(grad_c * candidate, entry),
+        aten.sigmoid_backward(grad_c * previous_c, forget),
+        aten.tanh_backward(grad_c * entry, candidate),
+        aten.sigmoid_backward(grad_h * squashed, output),
+    ]
+    torch.cat(parts, dim=1, out=grad_gates)
+    grad_c *= forget
+
+
 def beam_cell(
     gates: Tensor, recurrent: Tensor, previous_c: Tensor, parents: Tensor, h: Tensor, c: Tensor
 ) -> None:

@@ -74,6 +74,19 @@ def _additive_attention(ops: Any, draw: _Sample) -> Run:
     return run
 
 
+def _lstm_cell(ops: Any, draw: _Sample) -> Run:
+    _, rows, width = draw.size
+    gates, grad_gates = draw.floats(rows, 4 * width), draw.floats(rows, 4 * width)
+    previous_c, h, c, grad_h, grad_c = (draw.floats(rows, width) for _ in range(5))
+
+    def run() -> Sequence[Tensor]:
+        ops.lstm_cell(gates, previous_c, h, c)
+        ops.lstm_cell_backward(gates, previous_c, c, grad_h, grad_c, grad_gates)
+        return h, c, grad_c, grad_gates
+
+    return run
+
+
 def _beam_cell(ops: Any, draw: _Sample) -> Run:
     _, rows, width = draw.size
     gates = draw.floats(rows, 4 * width), draw.floats(rows, 4 * width)
@@ -89,12 +102,12 @@ def _beam_cell(ops: Any, draw: _Sample) -> Run:
 
 
 def _advance_beams(ops: Any, draw: _Sample) -> Run:
-    batch, places, vocabulary = draw.size
-    # No two alike in a row, since ties may be broken either way.
+    _, places, vocabulary = draw.size
+    # Ties may be broken either way, so no two continuations come near each other.
     logits = draw.floats(*draw.size).cpu().argsort(stable=True).to(draw.device, draw.dtype) / 4
     banned = torch.arange(vocabulary, device=draw.device) % 3 == 0
     beams = reference.Beams.start(draw.lengths() - 1, places)
-    beams.totals.copy_(draw.floats(batch, places))
+    beams.totals.copy_(torch.arange(places) / (4 * places))
 
     def run() -> Sequence[Tensor]:
         ops.advance_beams(logits, banned, 1, *beams)
@@ -106,6 +119,7 @@ def _advance_beams(ops: Any, draw: _Sample) -> Run:
 _TRIALS = {
     "conv_layer": _conv_layer,
     "additive_attention": _additive_attention,
+    "lstm_cell": _lstm_cell,
     "beam_cell": _beam_cell,
     "advance_beams": _advance_beams,
 }

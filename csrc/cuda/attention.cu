@@ -56,7 +56,8 @@ template <class T>
 __global__ void softmax(Attention in, T* weights) {
   if (warp_in_grid() >= in.batch * in.queries) return;
   float most = -FLT_MAX, total = 0;
-  for_each_step(in, [&](int64_t at, bool seen) { most = seen ? fmaxf(most, in.scores[at]) : most; });
+  for_each_step(in,
+                [&](int64_t at, bool seen) { most = seen ? fmaxf(most, in.scores[at]) : most; });
   most = warp_max(most);
   for_each_step(in, [&](int64_t at, bool seen) { total += seen ? expf(in.scores[at] - most) : 0; });
   total = warp_sum(total);

@@ -1,33 +1,14 @@
-// The two passes of a decoding step that are neither products nor attention.
+// Log-softmax, top-k and a beam's bookkeeping, in one reading of the logits.
 //
-// The LSTM cell reads its parent's row, so no state is ever reordered by itself. Log-softmax and
-// top-k read the logits once and write none: a warp holds a chunk of a row in registers, and leaves
-// its log-sum-exp and its best few. Then a warp for each sentence merges these and, with a lane for
-// each place in the beam, does all the bookkeeping.
+// A warp holds a chunk of a row in registers, and leaves only its log-sum-exp and its best few.
+// Then a block for each sentence merges these and, with a lane for each place in the beam, decides
+// which hypotheses go on and which end.
 #include "cuda/common.cuh"
 
 namespace cover_fast::cuda {
 namespace {
 
 static_assert(kMostPlaces == kLanes);
-
-template <class T>
-__global__ void cell(BeamCell in, const T* gates, const T* recurrent, T* h) {
-  const auto [row, unit] = cell_in_grid(in.size);
-  if (unit >= in.size) return;
-  const int64_t asked = in.parents[row];
-  const int64_t parent = asked < 0 ? 0 : asked < in.rows ? asked : in.rows - 1;
-  float sums[4];
-#pragma unroll
-  for (int g = 0; g < 4; ++g) {
-    sums[g] = load(gates, (4 * row + g) * in.size + unit) +
-              load(recurrent, (4 * parent + g) * in.size + unit);
-  }
-  const float c =
-      sigmoid(sums[1]) * in.previous_c[parent * in.size + unit] + sigmoid(sums[0]) * tanhf(sums[2]);
-  in.c[row * in.size + unit] = c;
-  h[row * in.size + unit] = T(sigmoid(sums[3]) * tanhf(c));
-}
 
 // A score and an index in one integer, which orders by the score and then prefers the lower index.
 // No two are equal, so the k-th best is simply the best that is below the one before.
@@ -149,13 +130,6 @@ __global__ void merge_chunks(BeamStep in) {
 }
 
 }  // namespace
-
-void beam_cell(Call call, const BeamCell& in) {
-  with_dtype(call, [&](auto t) {
-    launch(call, cell<decltype(t)>, blocks_for_cells(in.rows, in.size), in, in.gates, in.recurrent,
-           in.h);
-  });
-}
 
 void advance_beams(Call call, const BeamStep& in) {
   const int64_t blocks = ceil_div(in.batch * in.places * in.chunks, kWarps);

@@ -91,7 +91,8 @@ int64_t blocks(ConvShape conv) { return blocks_for_cells(conv.batch * conv.steps
 }  // namespace
 
 void gather_windows(Call call, ConvShape conv, const void* x, void* windows) {
-  with_dtype(call, [&](auto t) { launch(call, gather<decltype(t)>, blocks(conv), conv, x, windows); });
+  with_dtype(call,
+             [&](auto t) { launch(call, gather<decltype(t)>, blocks(conv), conv, x, windows); });
 }
 
 void finish_conv(Call call, ConvShape conv, Activation activation, const void* x, const void* sums,

@@ -55,6 +55,27 @@ struct AttentionGradients {
 void attention_forward(Call, const Attention&, void* context, void* weights);
 void attention_backward(Call, const Attention&, const void* weights, const AttentionGradients&);
 
+struct CellForward {
+  int64_t rows, size;
+  void* gates;  // [rows, 4 * size]: sums in, activations out
+  const void* previous_c;
+  void* h;
+  void* c;
+};
+
+struct CellBackward {
+  int64_t rows, size;
+  const void* gates;  // activations
+  const void* previous_c;
+  const void* c;
+  const void* grad_h;
+  void* grad_c;      // that of c in, that of previous_c out
+  void* grad_gates;  // of the sums
+};
+
+void cell_forward(Call, const CellForward&);
+void cell_backward(Call, const CellBackward&);
+
 // See beam_cell in cover_fast/ops/reference.py.
 struct BeamCell {
   int64_t rows, size;

@@ -145,12 +145,38 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
                         output<float>(grad_query), grad_keys, grad_values, v_shares});
     return on.narrowed(grad_query);
   };
-  if (query_only) return {run(nullptr, nullptr, nullptr), on.empty({0}), on.empty({0}), on.empty({0})};
+  if (query_only)
+    return {run(nullptr, nullptr, nullptr), on.empty({0}), on.empty({0}), on.empty({0})};
 
   const Tensor grad_keys = on.empty(keys.sizes()), grad_values = on.empty(values.sizes());
   const Tensor shares = on.floats().empty({args.batch, args.width});
   return {run(output<void>(grad_keys), output<void>(grad_values), output<float>(shares)), grad_keys,
           grad_values, on.sum_of_rows(shares)};
+}
+
+void lstm_cell(const Tensor& gates, const Tensor& any_previous_c, const Tensor& h,
+               const Tensor& c) {
+  const Scope on("gates", gates);
+  check_dimensions("c", c, 2);
+  const int64_t rows = c.size(0), size = c.size(1);
+  const Tensor previous_c = on.checked("previous_c", any_previous_c, c.sizes());
+  cell_forward(on.call, {rows, size, on.writable<void>("gates", gates, {rows, 4 * size}),
+                         input<void>(previous_c), on.writable<void>("h", h, c.sizes()),
+                         on.writable<void>("c", c, c.sizes())});
+}
+
+void lstm_cell_backward(const Tensor& any_gates, const Tensor& any_previous_c, const Tensor& any_c,
+                        const Tensor& any_grad_h, const Tensor& grad_c, const Tensor& grad_gates) {
+  const Scope on("gates", any_gates);
+  check_dimensions("c", any_c, 2);
+  const int64_t rows = any_c.size(0), size = any_c.size(1);
+  const Tensor gates = on.checked("gates", any_gates, {rows, 4 * size});
+  const Tensor previous_c = on.checked("previous_c", any_previous_c, {rows, size});
+  const Tensor c = on.checked("c", any_c, {rows, size});
+  const Tensor grad_h = on.checked("grad_h", any_grad_h, {rows, size});
+  cell_backward(on.call, {rows, size, input<void>(gates), input<void>(previous_c), input<void>(c),
+                          input<void>(grad_h), on.writable<void>("grad_c", grad_c, {rows, size}),
+                          on.writable<void>("grad_gates", grad_gates, gates.sizes())});
 }
 
 void beam_cell_op(const Tensor& any_gates, const Tensor& any_recurrent,
@@ -163,10 +189,10 @@ void beam_cell_op(const Tensor& any_gates, const Tensor& any_recurrent,
   const Tensor recurrent = on.checked("recurrent", any_recurrent, gates.sizes());
   const Tensor previous_c = on.floats().checked("previous_c", any_previous_c, h.sizes());
   const Tensor parents = on.integers().checked("parents", any_parents, {rows});
-  beam_cell(on.call, {rows, size, input<void>(gates), input<void>(recurrent),
-                      input<float>(previous_c), input<int64_t>(parents),
-                      on.writable<void>("h", h, h.sizes()),
-                      on.floats().writable<float>("c", c, h.sizes())});
+  beam_cell(on.call,
+            {rows, size, input<void>(gates), input<void>(recurrent), input<float>(previous_c),
+             input<int64_t>(parents), on.writable<void>("h", h, h.sizes()),
+             on.floats().writable<float>("c", c, h.sizes())});
 }
 
 void advance_beams_op(const Tensor& any_logits, const Tensor& any_banned, int64_t end,
@@ -200,6 +226,10 @@ void advance_beams_op(const Tensor& any_logits, const Tensor& any_banned, int64_
 
 STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cuda, m) {
   for (const char* schema : kSharedSchemas) m.def(schema);
+  m.def("lstm_cell(Tensor(a!) gates, Tensor previous_c, Tensor(b!) h, Tensor(c!) c) -> ()");
+  m.def(
+      "lstm_cell_backward(Tensor gates, Tensor previous_c, Tensor c, Tensor grad_h, "
+      "Tensor(a!) grad_c, Tensor(b!) grad_gates) -> ()");
   m.def(
       "beam_cell(Tensor gates, Tensor recurrent, Tensor previous_c, Tensor parents, Tensor(a!) h, "
       "Tensor(b!) c) -> ()");
@@ -213,6 +243,8 @@ COVER_FAST_DEVICE_IMPL(cover_fast_cuda, m) {
   m.impl("conv_layer_backward", TORCH_BOX(&conv_layer_backward));
   m.impl("additive_attention", TORCH_BOX(&additive_attention));
   m.impl("additive_attention_backward", TORCH_BOX(&additive_attention_backward));
+  m.impl("lstm_cell", TORCH_BOX(&lstm_cell));
+  m.impl("lstm_cell_backward", TORCH_BOX(&lstm_cell_backward));
   m.impl("beam_cell", TORCH_BOX(&beam_cell_op));
   m.impl("advance_beams", TORCH_BOX(&advance_beams_op));
 }

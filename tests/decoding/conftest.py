@@ -1,9 +1,12 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
+from gpu.replay import graph_engines
 
 from cover_fast import Engine, use_backend
 
-ENGINES = {"pytorch": ("reference", "cpu"), "native": ("fused", "cpu")}
+ENGINES = {"pytorch": ("reference", "cpu"), "native": ("fused", "cpu"), "graph": ("auto", "cpu")}
 if torch.cuda.is_available():
     ENGINES["gpu"] = ("fused", "cuda")
 
@@ -14,7 +17,7 @@ def make_engine(request):
     backend, device = ENGINES[request.param]
 
     def make(model, **options):
-        with use_backend(backend):
+        with use_backend(backend), graph_engines() if request.param == "graph" else nullcontext():
             engine = Engine(model.to(device), **options)
         model.cpu()
         return engine

@@ -1,90 +1,37 @@
 """GPU kernels on CPU tensors: Triton's in its interpreter, and CUDA's compiled against a shim."""
 
-import atexit
-import functools
-import os
-import shutil
-import subprocess
-import tempfile
 import warnings
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 
-from cover_fast.ops import families, kernels
+from cover_fast.ops import kernels
+from cover_fast.ops.families import CUDA, TRITON
 
-ROOT = Path(__file__).parents[2]
-SHIM = Path(__file__).with_name("shim")
-KERNELS = sorted(ROOT.glob("csrc/cuda/*.cu"))
-COMPILER = os.environ.get("CXX", "c++")
-
-# Its ops come from `load`, so any module will do to import.
-EMULATED = replace(families.CUDA, module="torch")
+EMULATED = replace(CUDA, module="gpu.emulated")
 
 
 @contextmanager
 def gpu_family(name, device):
     """Loads a GPU family, or skips the test. On the CPU, tensors are served as a GPU's would be."""
-    family = getattr(families, name.upper())
-    with ExitStack() as stack:
-        if device == "cpu":
-            if name == "triton":
-                stack.enter_context(_interpreter())
-            else:
-                family = EMULATED
-                load(os.environ.get("EMULATED_LIBRARY") or _plain_library())
-            serving = {
-                op: (family,)
-                for op, members in kernels.SERVING["cuda"].items()
-                if name in [member.name for member in members]
-            }
-            stack.enter_context(mock.patch.dict(kernels.SERVING, cpu=serving))
-        if family.problem:
-            pytest.skip(family.problem)
+    simulated = device == "cpu"
+    family = TRITON if name == "triton" else EMULATED if simulated else CUDA
+    if family.problem:
+        pytest.skip(family.problem)
+    interpreter = _interpreter() if simulated and family is TRITON else nullcontext()
+    with _cpu_served_as_a_gpu() if simulated else nullcontext(), interpreter:
         yield
 
 
-@functools.cache
-def load(library):
-    torch.ops.load_library(library)
-
-
-@functools.cache
-def _folder():
-    folder = tempfile.mkdtemp(prefix="cover_fast_emulation_")
-    atexit.register(shutil.rmtree, folder)
-    return Path(folder)
-
-
-@functools.cache
-def compiled(text, *flags):
-    """An object file of C++ `text`, which sees the shim in place of CUDA."""
-    target = tempfile.mkstemp(".o", dir=_folder())[1]
-    includes = [f"-I{SHIM}", f"-I{ROOT / 'csrc'}", f"-isystem{Path(torch.__file__).parent}/include"]
-    options = ["-std=c++20", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wno-unknown-pragmas"]
-    command = [COMPILER, *options, *includes, *flags, "-c", "-xc++", "-", "-o", target]
-    subprocess.run(command, input=text, text=True, check=True)
-    return target
-
-
-def linked(objects, *flags):
-    """A library of these kernels, with the real ops in front of them and the shim behind."""
-    ops = compiled('#include "cuda/ops.cpp"', "-DTORCH_TARGET_VERSION=0x020a000000000000")
-    threads = compiled('#include "threads.cpp"', "-O2", "-U_FORTIFY_SOURCE")
-    target = tempfile.mkstemp(".so", dir=_folder())[1]
-    libraries = [f"-L{Path(torch.__file__).parent}/lib", "-ltorch_cpu"]
-    command = [COMPILER, "-shared", *flags, ops, threads, *objects, *libraries, "-o", target]
-    subprocess.run(command, check=True)
-    return target
-
-
-@functools.cache
-def _plain_library():
-    return linked([compiled("".join(f'#include "{path}"\n' for path in KERNELS), "-O1")])
+def _cpu_served_as_a_gpu():
+    serving = {
+        op: tuple(EMULATED if family is CUDA else family for family in families)
+        for op, families in kernels.SERVING["cuda"].items()
+    }
+    return mock.patch.dict(kernels.SERVING, cpu=serving)
 
 
 @contextmanager

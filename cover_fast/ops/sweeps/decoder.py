@@ -145,7 +145,7 @@ class _Decoder(Sweep):
 
     def attention_gradients(self, *tensors: Tensor) -> Tensors:
         """The first three tensors are packed, as is the first gradient."""
-        sizes = torch.tensor(self.sizes)
+        sizes = torch.tensor(self.sizes, device="cpu")
         padded = [pad_packed_sequence(PackedSequence(x, sizes), True)[0] for x in tensors[:3]]
         grad_queries, *others = self.kit.attend_backward(
             *padded, *tensors[3:], self.mask, query_only=False

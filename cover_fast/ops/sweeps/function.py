@@ -14,7 +14,7 @@ Tensors = Sequence[Tensor]
 
 
 class Sweep(ABC):
-    """An op on floating tensors, written three times: plainly, and as two passes without autograd."""
+    """An op on floating tensors, written plainly and again as two passes without autograd."""
 
     @abstractmethod
     def reference(self, *inputs: Tensor) -> tuple[Tensor, ...]:

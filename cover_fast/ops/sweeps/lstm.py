@@ -21,9 +21,8 @@ class LstmWeights(NamedTuple):
     bias: Tensor  # [4H], the sum of torch's two
 
     def step(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        entry, forget, candidate, output = (x @ self.input.T + h @ self.hidden.T + self.bias).chunk(
-            4, 1
-        )
+        sums = x @ self.input.T + h @ self.hidden.T + self.bias
+        entry, forget, candidate, output = sums.chunk(4, dim=1)
         c = forget.sigmoid() * c + entry.sigmoid() * candidate.tanh()
         return output.sigmoid() * c.tanh(), c
 
@@ -67,7 +66,7 @@ class Forward(Trace):
     def step(self, t: int) -> Tensor:
         size = self.sizes[t]
         self.times_hidden(self.gates[t], self.h[t][:size], True)
-        self.kit.cell(self.gates[t], self.c[t][:size], self.h[t + 1], self.c[t + 1])
+        self.kit.cells.lstm_cell(self.gates[t], self.c[t][:size], self.h[t + 1], self.c[t + 1])
         return self.h[t + 1]
 
 
@@ -86,7 +85,7 @@ class Backward:
         """Returns the gradient of this step's gates."""
         trace, size = self.trace, self.trace.sizes[t]
         grad_h, grad_c = self.grad_h[:size].add_(grad_output), self.grad_c[:size]
-        self.kit.cell_backward(
+        self.kit.cells.lstm_cell_backward(
             trace.gates[t], trace.c[t][:size], trace.c[t + 1], grad_h, grad_c, self.steps[t]
         )
         self.times_hidden(grad_h, self.steps[t], False)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cover_fast.ops import kernels, reference
 from cover_fast.ops.arguments import is_autocasting
+from cover_fast.ops.families import CPU
 
 # (out, a, accumulate): out = a @ b or out += a @ b, for a `b` that is held.
 Product = Callable[[Tensor, Tensor, bool], None]
@@ -19,11 +20,12 @@ Product = Callable[[Tensor, Tensor, bool], None]
 class Toolkit:
     """Kernels where there are any, and plain PyTorch for the rest.
 
-    Under autocast only the products' operands are narrowed. States and sums keep the weights' dtype.
+    Autocast narrows only the products' operands. States and sums keep the weights' dtype.
     """
 
     cpu: Any = None  # the CPU family's ops
     attention: Any = None  # the ops of a family that has attention
+    cells: Any = reference  # has lstm_cell and lstm_cell_backward
     narrow: torch.dtype | None = None
 
     def multiply(self, out: Tensor, a: Tensor, b: Tensor, accumulate: bool = False) -> None:
@@ -47,44 +49,6 @@ class Toolkit:
             return lambda out, a, accumulate: run(out, a, packed, accumulate)
         b = b.to(self.narrow or b.dtype)
         return lambda out, a, accumulate: self.multiply(out, a, b, accumulate)
-
-    def cell(self, gates: Tensor, previous_c: Tensor, h: Tensor, c: Tensor) -> None:
-        """Writes `h` and `c`, and overwrites the gates' sums with their activations."""
-        if self.cpu is not None:
-            self.cpu.lstm_cell.default(gates, previous_c, h, c)
-            return
-        entry, forget, candidate, output = gates.chunk(4, dim=1)
-        torch.addcmul(forget.sigmoid_() * previous_c, entry.sigmoid_(), candidate.tanh_(), out=c)
-        torch.mul(output.sigmoid_(), c.tanh(), out=h)
-
-    def cell_backward(
-        self,
-        gates: Tensor,
-        previous_c: Tensor,
-        c: Tensor,
-        grad_h: Tensor,
-        grad_c: Tensor,
-        grad_gates: Tensor,
-    ) -> None:
-        """Writes `grad_gates`, and overwrites the gradient of `c` with that of `previous_c`."""
-        if self.cpu is not None:
-            self.cpu.lstm_cell_backward.default(gates, previous_c, c, grad_h, grad_c, grad_gates)
-            return
-        through_tanh, through_sigmoid = (
-            torch.ops.aten.tanh_backward,
-            torch.ops.aten.sigmoid_backward,
-        )
-        entry, forget, candidate, output = gates.chunk(4, dim=1)
-        squashed = c.tanh()
-        grad_c += through_tanh(grad_h * output, squashed)
-        parts = [
-            through_sigmoid(grad_c * candidate, entry),
-            through_sigmoid(grad_c * previous_c, forget),
-            through_tanh(grad_c * entry, candidate),
-            through_sigmoid(grad_h * squashed, output),
-        ]
-        torch.cat(parts, dim=1, out=grad_gates)
-        grad_c *= forget
 
     def attend(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         """`inputs` are query, keys, values, v and mask."""
@@ -112,7 +76,8 @@ def toolkit_for(weight: Tensor, backend: str | None) -> Toolkit | None:
     family = kernels.choose("additive_attention", weight, backend)
     narrowed = is_autocasting(weight.device) and weight.dtype == torch.float32
     return Toolkit(
-        cpu=family if weight.is_cpu else None,
+        cpu=family if family is CPU.ops else None,
         attention=family,
+        cells=kernels.choose("lstm_cell", weight, backend) or reference,
         narrow=torch.get_autocast_dtype(weight.device.type) if narrowed else None,
     )

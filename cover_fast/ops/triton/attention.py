@@ -6,6 +6,9 @@ are never read. The products with the values run on tensor cores. Every sum has 
 repeats are bit-equal.
 """
 
+# Triton gives annotations a meaning of its own, so kernels have none but tl.constexpr.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 from typing import Any
 
 import torch

@@ -1,5 +1,8 @@
 """What the Triton kernels share: elementwise functions, and the checks before a launch."""
 
+# Triton gives annotations a meaning of its own, so kernels have none but tl.constexpr.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 from dataclasses import dataclass
 from typing import Any
 

@@ -6,6 +6,9 @@ padding write zeros and stop. No window is ever written out: each tap reads the 
 The input's gradient is the same kernel again, with the taps reversed and the weights transposed.
 """
 
+# Triton gives annotations a meaning of its own, so kernels have none but tl.constexpr.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 from typing import Any
 
 import torch

@@ -10,7 +10,7 @@
 #define __global__
 #define __device__
 #define __host__
-#define __shared__ static  // blocks run one after another
+#define __shared__ [[maybe_unused]] static  // blocks run one after another
 #define __expf expf
 
 struct dim3 {

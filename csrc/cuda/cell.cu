@@ -1,0 +1,100 @@
+// The elementwise part of an LSTM step as one launch, in training and in a beam search. Each thread
+// has one unit of one row. Gates are in torch's order: input, forget, candidate, output.
+//
+// In a search a row reads its parent's state where it lies, so the beams are never reordered.
+#include "cuda/common.cuh"
+
+namespace cover_fast::cuda {
+namespace {
+
+struct Gates {
+  float input, forget, candidate, output;
+
+  template <class T>
+  __device__ static Gates read(const T* rows, Cell cell, int64_t size) {
+    const T* x = rows + 4 * cell.row * size + cell.column;
+    return {load(x, 0), load(x, size), load(x, 2 * size), load(x, 3 * size)};
+  }
+
+  template <class T>
+  __device__ void write(T* rows, Cell cell, int64_t size) const {
+    T* x = rows + 4 * cell.row * size + cell.column;
+    x[0] = T(input), x[size] = T(forget), x[2 * size] = T(candidate), x[3 * size] = T(output);
+  }
+
+  __device__ Gates operator+(Gates b) const {
+    return {input + b.input, forget + b.forget, candidate + b.candidate, output + b.output};
+  }
+
+  __device__ Gates activated() const {
+    return {sigmoid(input), sigmoid(forget), tanhf(candidate), sigmoid(output)};
+  }
+
+  __device__ float next_c(float c) const { return forget * c + input * candidate; }
+};
+
+template <class T>
+__global__ void forward(int64_t size, T* sums, const T* previous_c, T* h, T* c) {
+  const Cell cell = cell_in_grid(size);
+  if (cell.column >= size) return;
+  const int64_t at = cell.row * size + cell.column;
+  const Gates gate = Gates::read(sums, cell, size).activated();
+  const float state = gate.next_c(load(previous_c, at));
+  gate.write(sums, cell, size);
+  c[at] = T(state);
+  h[at] = T(gate.output * tanhf(state));
+}
+
+template <class T>
+__global__ void backward(int64_t size, const T* gates, const T* previous_c, const T* c,
+                         const T* grad_h, T* grad_c, T* grad_sums) {
+  const Cell cell = cell_in_grid(size);
+  if (cell.column >= size) return;
+  const int64_t at = cell.row * size + cell.column;
+  const auto [input, forget, candidate, output] = Gates::read(gates, cell, size);
+  const float squashed = tanhf(load(c, at)), to_h = load(grad_h, at);
+  const float to_c = load(grad_c, at) + to_h * output * (1 - squashed * squashed);
+  const Gates to_sums{
+      to_c * candidate * input * (1 - input), to_c * load(previous_c, at) * forget * (1 - forget),
+      to_c * input * (1 - candidate * candidate), to_h * squashed * output * (1 - output)};
+  to_sums.write(grad_sums, cell, size);
+  grad_c[at] = T(to_c * forget);
+}
+
+template <class T>
+__global__ void continue_parent(BeamCell in, const T* sums, const T* recurrent, T* h) {
+  const Cell cell = cell_in_grid(in.size);
+  if (cell.column >= in.size) return;
+  const int64_t asked = in.parents[cell.row], at = cell.row * in.size + cell.column;
+  const Cell parent{asked < 0 ? 0 : asked < in.rows ? asked : in.rows - 1, cell.column};
+  const Gates gate =
+      (Gates::read(sums, cell, in.size) + Gates::read(recurrent, parent, in.size)).activated();
+  const float state = gate.next_c(in.previous_c[parent.row * in.size + parent.column]);
+  in.c[at] = state;
+  h[at] = T(gate.output * tanhf(state));
+}
+
+}  // namespace
+
+void cell_forward(Call call, const CellForward& in) {
+  with_dtype(call, [&](auto t) {
+    launch(call, forward<decltype(t)>, blocks_for_cells(in.rows, in.size), in.size, in.gates,
+           in.previous_c, in.h, in.c);
+  });
+}
+
+void cell_backward(Call call, const CellBackward& in) {
+  with_dtype(call, [&](auto t) {
+    launch(call, backward<decltype(t)>, blocks_for_cells(in.rows, in.size), in.size, in.gates,
+           in.previous_c, in.c, in.grad_h, in.grad_c, in.grad_gates);
+  });
+}
+
+void beam_cell(Call call, const BeamCell& in) {
+  with_dtype(call, [&](auto t) {
+    launch(call, continue_parent<decltype(t)>, blocks_for_cells(in.rows, in.size), in, in.gates,
+           in.recurrent, in.h);
+  });
+}
+
+}  // namespace cover_fast::cuda

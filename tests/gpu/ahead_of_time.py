@@ -1,0 +1,72 @@
+"""Compiles what the Triton launchers ask for, for a GPU that need not be there.
+
+A script, since a process that has Triton's interpreter on cannot compile. Its arguments are cases
+such as `90:bfloat16:1000`: an architecture, a dtype and a width. For each it prints a line of JSON.
+"""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from cover_fast.ops.triton import attention, conv
+from cover_fast.ops.triton.common import Placement
+
+
+def both_ops(dtype, width, batch, steps, *, ragged=True, activation="relu", training=True):
+    def empty(*shape, dtype=dtype):
+        return torch.empty(shape, dtype=dtype, device="meta")
+
+    x, weight, v = empty(batch, steps, width), empty(width, width, 3), empty(width)
+    lengths = empty(batch, dtype=torch.int64) if ragged else None
+    mask = empty(batch, steps, dtype=torch.bool) if ragged else None
+    conv.conv_layer(x, weight, v, lengths, activation, training)
+    _, weights = attention.additive_attention(x, x, x, v, mask)
+    attention.additive_attention_backward(x, weights, weights, x, x, x, v, mask, not training)
+    if training:
+        conv.conv_layer_backward(x, x, x, weight, lengths)
+
+
+def compile_case(architecture, dtype, width, *extras):
+    """`tf32` among the extras allows that, and `all` takes every branch of the launchers."""
+    binaries = {}
+
+    def launch(_, kernel, programs, *arguments, **constants):
+        binary = kernel.run(*arguments, grid=(programs,), warmup=True, **constants)
+        binaries[binary.hash] = binary
+
+    Placement.launch = launch
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = "tf32" in extras
+    driver = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", int(architecture), 32),
+        get_current_device=lambda: int(architecture),  # Triton caches by device
+        get_current_stream=lambda _: 0,
+    )
+    triton.runtime.driver.set_active(driver)
+
+    dtype, width = getattr(torch, dtype), int(width)
+    both_ops(dtype, width, 2, 5)
+    first = len(binaries)
+    for steps in range(1, 201):
+        both_ops(dtype, width, 1 + steps % 33, steps)
+    again = len(binaries) - first
+    if "all" in extras:
+        both_ops(dtype, width, 2, 5, ragged=False, activation="tanh")
+        both_ops(dtype, width, 2, 5, activation="sigmoid", training=False)
+    kernels = [
+        {
+            "name": binary.name,
+            "shared": binary.metadata.shared,
+            "tensor_cores": "mma." in binary.asm["ptx"],
+        }
+        for binary in binaries.values()
+    ]
+    return {"kernels": kernels, "compiled_again": again}
+
+
+if __name__ == "__main__":
+    for case in sys.argv[1:]:
+        print(json.dumps(compile_case(*case.split(":"))))
