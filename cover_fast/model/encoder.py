@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from cover_fast.model.conv import Convolutions
 from cover_fast.model.packed_lstm import State, run_packed
-from cover_fast.ops.arguments import check_shape, checked_lengths, is_autocasting
+from cover_fast.ops.arguments import check_shape, checked_lengths, is_autocasting, without_autocast
 from cover_fast.ops.reference import keep
 from cover_fast.ops.sweeps import toolkit_for
 
@@ -95,7 +95,7 @@ class CoveREncoder(nn.LSTM):
             check_shape("input", input, *("BT" if self.batch_first else "TB"), self.input_size)
             output, state = self._forward_padded(flip(input), hx, lengths)
         else:
-            output, state = super().forward(input, hx)
+            output, state = self._recur(input, hx)
             if output.dim() == 2:
                 return self.convs(output[None], None, self.activation)[0], state
             output = self.convs(flip(output), None, self.activation)
@@ -135,18 +135,22 @@ class CoveREncoder(nn.LSTM):
             padded = F.pad(padded, (0, 0, 0, steps - padded.size(1)))
         return self.convs(padded, lengths, self.activation), (h, c)
 
-    def _recur(self, packed: PackedSequence, hx: State | None) -> tuple[PackedSequence, State]:
-        x, weight = packed.data, self.weight_hh_l0
+    def _recur(self, input: Tensor | PackedSequence, hx: State | None) -> tuple[Any, State]:
+        weight = self.weight_hh_l0
         assert isinstance(weight, Tensor)
-        # cuDNN serves on a GPU.
-        if x.is_cpu and weight.is_cpu and weight.dtype == torch.float32 and not self.proj_size:
+        if not weight.is_cpu or weight.dtype != torch.float32:
+            return super().forward(input, hx)  # cuDNN serves on a GPU
+
+        # Under autocast the states stay float32: on many processors torch has no 16-bit LSTM.
+        if is_autocasting(weight.device):
+            input, hx = input.float(), None if hx is None else (hx[0].float(), hx[1].float())
+        if isinstance(input, PackedSequence) and input.data.is_cpu and not self.proj_size:
             kit = toolkit_for(weight, self.convs.backend)
             if kit is not None and kit.cpu is not None:
-                h, c = self._zero_state(int(packed.batch_sizes[0])) if hx is None else hx
-                if is_autocasting(x.device):
-                    packed, h, c = packed.float(), h.float(), c.float()
-                return run_packed(kit, self, packed, (h, c))
-        return super().forward(packed, hx)
+                hx = self._zero_state(int(input.batch_sizes[0])) if hx is None else hx
+                return run_packed(kit, self, input, hx)
+        with without_autocast(weight.device):
+            return super().forward(input, hx)
 
     def _zero_state(self, batch: int) -> State:
         weight = next(self.parameters())

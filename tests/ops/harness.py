@@ -38,6 +38,11 @@ class Target:
         return self.family in ("triton", "cuda") and self.device == "cpu"
 
     @property
+    def examples(self):
+        """How many shapes to draw. Triton compiles for every width."""
+        return 6 if self.simulated or self.family == "triton" else 40
+
+    @property
     def ops(self):
         return getattr(torch.ops, f"cover_fast_{self.family}")
 

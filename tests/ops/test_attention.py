@@ -42,7 +42,7 @@ def test_it_is_bahdanaus_formula(target):
 
 
 def test_drawn_shapes(family):
-    @settings(max_examples=6 if family.simulated else 40)
+    @settings(max_examples=family.examples)
     @given(*(st.integers(1, most) for most in (3, 9, 20)), st.integers(4, 70), st.integers(1, 70))
     def run(batch, queries, steps, width, value_width):
         inputs = draw(family, batch, queries, steps, width, value_width)

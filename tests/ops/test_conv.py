@@ -37,7 +37,7 @@ def test_each_sentence_goes_through_residual_conv1d_layers(target):
 
 
 def test_drawn_shapes(family):
-    @settings(max_examples=6 if family.simulated else 40)
+    @settings(max_examples=family.examples)
     @given(st.data(), st.integers(1, 40), st.integers(2, 70), st.sampled_from([1, 3, 3, 5, 7]))
     def run(data, steps, channels, taps):
         lengths = data.draw(st.lists(st.integers(0, steps), min_size=1, max_size=6))
