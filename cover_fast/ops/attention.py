@@ -60,14 +60,12 @@ def additive_attention(
 def register_rules(family: Any) -> None:
     """Gives a family's `additive_attention` its fake-tensor and autograd rules."""
 
-    @torch.library.register_fake(family.additive_attention.default)
-    def _(query: Tensor, keys: Tensor, values: Tensor, v: Tensor, mask: Tensor | None) -> Any:
+    def fake(query: Tensor, keys: Tensor, values: Tensor, v: Tensor, mask: Tensor | None) -> Any:
         check_one_device(query, keys, values, v, mask)
         (batch, queries, _), (_, steps, value_width) = query.shape, values.shape
         return query.new_empty(batch, queries, value_width), query.new_empty(batch, queries, steps)
 
-    @torch.library.register_fake(family.additive_attention_backward.default)
-    def _(*arguments: Any) -> Any:
+    def fake_backward(*arguments: Any) -> Any:
         check_one_device(*arguments[:-1])
         query, *others, _mask, query_only = arguments[3:]
         grads = (x.new_empty(0 if query_only else x.shape) for x in others)
@@ -84,6 +82,8 @@ def register_rules(family: Any) -> None:
         kernel = family.additive_attention_backward.default
         return *kernel(*grad_outputs, weights, *inputs, mask, False), None
 
+    torch.library.register_fake(family.additive_attention.default, fake)
+    torch.library.register_fake(family.additive_attention_backward.default, fake_backward)
     torch.library.register_autograd(family.additive_attention.default, backward, setup_context=save)
 
 

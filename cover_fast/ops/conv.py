@@ -93,13 +93,13 @@ def register_rules(family: Any) -> None:
     The op's second result is the activation's slope, kept for the backward kernel on request.
     """
 
-    @torch.library.register_fake(family.conv_layer.default)
-    def _(x: Tensor, weight: Tensor, bias: Tensor, lengths: Any, _: str, keep_slope: bool) -> Any:
+    def fake(x: Tensor, weight: Tensor, bias: Tensor, lengths: Any, _: str, keep: bool) -> Any:
         check_one_device(x, weight, bias, lengths)
-        return x.new_empty(x.shape), x.new_empty(x.shape if keep_slope else 0)
+        return x.new_empty(x.shape), x.new_empty(x.shape if keep else 0)
 
-    @torch.library.register_fake(family.conv_layer_backward.default)
-    def _(grad_y: Tensor, slope: Tensor, x: Tensor, weight: Tensor, lengths: Any) -> Any:
+    def fake_backward(
+        grad_y: Tensor, slope: Tensor, x: Tensor, weight: Tensor, lengths: Any
+    ) -> Any:
         check_one_device(grad_y, slope, x, weight, lengths)
         return x.new_empty(x.shape), x.new_empty(weight.shape), x.new_empty(x.size(2))
 
@@ -124,6 +124,8 @@ def register_rules(family: Any) -> None:
                 grads = family.conv_layer_backward.default(grad_y, slope, x, weight, lengths)
         return *grads, None, None, None
 
+    torch.library.register_fake(family.conv_layer.default, fake)
+    torch.library.register_fake(family.conv_layer_backward.default, fake_backward)
     torch.library.register_autograd(family.conv_layer.default, backward, setup_context=save)
 
 

@@ -125,11 +125,12 @@ def test_at_the_papers_size(family, op, dtype):
         assert_close(actual, differentiate(function, [x.double() for x in inputs]))
 
 
-def test_tf32_only_when_torchs_settings_allow_it(family, monkeypatch):
+def test_tf32_only_when_torchs_settings_allow_it(family, request):
     function, inputs = convolve(16, 32, 256, device="cuda")
     expected, strict = exact(function, inputs), both_ways(function, inputs)
     assert_close(strict, expected)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision("high")
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
         rounded = both_ways(function, inputs)
     assert_close(rounded, expected, 1e-2)

@@ -60,7 +60,9 @@ def exact(layer, inputs):
         return results(copy.deepcopy(layer).double(), inputs)
 
 
-@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("name", ["conv", "attention"])
 def test_one_compiled_graph_serves_every_shape(device, name, compiler):
     graphs = []
@@ -146,7 +148,9 @@ def test_the_meta_device_gives_shapes_and_then_real_weights(name):
 
 @each_layer
 @pytest.mark.parametrize(
-    "duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["deepcopy", "pickle"]
+    "duplicate",
+    [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))],
+    ids=["deepcopy", "pickle"],
 )
 def test_a_copy_has_weights_of_its_own_and_new_weights_are_used(device, name, duplicate):
     layer, inputs = LAYERS[name]().to(device), draw(name, device=device)
