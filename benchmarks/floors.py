@@ -47,7 +47,7 @@ def peak_rate(int8: bool) -> float:
 
 
 def _stages(config: ModelConfig, batch: int, shortlist: int | None) -> Iterator[Stage]:
-    """As the engine takes them: the context's weights meet the memory once, not at every step."""
+    """With the context's weights meeting the memory once a sentence, as they do in the engine."""
     h, e, tokens = config.hidden_size, config.embedding_size, batch * SOURCE_LENGTH
     once = 4 * h * (e + (config.encoder_layers - 1) * h)  # the encoder's inputs
     once += config.conv_layers * config.kernel_size * h * h + h * h + (4 * h + e) * h

@@ -83,7 +83,7 @@ struct CellBackward {
 
 // The attention of one sentence's beams, with keys that `prepare_key` has seen.
 struct BeamAttention {
-  int64_t queries, steps, width, value_width;
+  int64_t queries, steps, width, value_width, most_steps;
   const float* query;       // [queries, width]
   const float* keys;        // [steps, width]
   const float* exps;        // [steps, width rounded up to kWidestVector]
@@ -91,7 +91,7 @@ struct BeamAttention {
   const float* values;      // [steps, value_width]
   const float* v;           // [width]
   float* scratch;           // like one row of exps
-  float* weights;           // [queries, steps]
+  float* weights;           // [queries, most_steps]
   float* context;           // [queries, value_width]
 };
 
@@ -120,8 +120,10 @@ struct Kernels {
 
   // For decoding. These run on the caller's thread and allocate nothing.
   Products float32;
-  void (*cell_row)(int64_t size, float* gates, const float* previous_c, float* h, float* c);
-  void (*tanh_row)(float* row, int64_t size);
+  // These two first add `more`, unless it is null, to their sums.
+  void (*cell_row)(int64_t size, float* sums, const float* more, const float* previous_c, float* h,
+                   float* c);
+  void (*tanh_row)(float* sums, const float* more, int64_t size);
   // Writes a key's row of `exps`, and returns its magnitude.
   float (*prepare_key)(const float* key, int64_t width, float* exps);
   void (*attend)(const BeamAttention&);

@@ -11,7 +11,7 @@ int main() {
   constexpr int32_t kEnd = 3;
   Beam beam(3, 3, kEnd, 1);
   const auto advance = [&](std::vector<Choice> choices, Floats attention) {
-    beam.advance(choices, attention.data());
+    beam.advance(choices, [&](int64_t i) { return &attention[i]; });
   };
 
   advance({{-2, 0, 5}, {-1, 0, 4}}, {10});  // fewer choices than places

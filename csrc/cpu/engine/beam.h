@@ -40,8 +40,9 @@ class Beam {
   int64_t size() const { return live_.size(); }
   const Choice& operator[](int64_t i) const { return live_[i].choice; }
 
-  // Takes the best choices, one for each free place. `attention` is [size(), width].
-  void advance(std::vector<Choice>& choices, const float* attention) {
+  // Takes the best choices, one for each free place. attention_of(i) is a live one's row.
+  template <class Attention>
+  void advance(std::vector<Choice>& choices, const Attention& attention_of) {
     const auto taken = choices.begin() + std::min<int64_t>(free_, choices.size());
     std::partial_sort(choices.begin(), taken, choices.end(), [](Choice a, Choice b) {
       return std::tie(b.total, a.parent, a.token) < std::tie(a.total, b.parent, b.token);
@@ -50,7 +51,7 @@ class Beam {
     next_.clear();
     std::for_each(choices.begin(), taken, [&](Choice choice) {
       nodes_[count_] = {live_[choice.parent].node, choice.token};
-      attention_.set(count_, attention + choice.parent * attention_.width());
+      attention_.set(count_, attention_of(choice.parent));
       const bool ends = choice.token == end_token_ || length_ == limit_;
       (ends ? ended_ : next_).push_back({choice, count_++});
       free_ -= ends;

@@ -17,21 +17,21 @@ class Encoder {
     std::iota(order_.begin(), order_.end(), 0);
     std::sort(order_.begin(), order_.end(),
               [&](int64_t a, int64_t b) { return lengths_[a] > lengths_[b]; });
-    x_ = Table<float>(rows_, config_.embedding);
+    inputs_ = Inputs(model.products, rows_, config_.embedding);
     int64_t row = 0;
     for (const Ids& source : sources) {
-      for (const int32_t token : source) x_.set(row++, model.source_embedding[token]);
+      for (const int32_t token : source) inputs_.copy(row++, model.source_embedding, token);
     }
   }
 
   Encoded run() && {
     out_.h = Table<float>(batch_, config_.encoder_layers * config_.memory());
     out_.c = Table<float>(batch_, out_.h.width());
+    x_ = Table<float>(rows_, config_.memory(), Pages::kHuge);
     const Table<float> gates(rows_, 4 * config_.hidden, Pages::kHuge);
     for (int64_t layer = 0; layer < config_.encoder_layers; ++layer) {
-      Table<float> y(rows_, config_.memory());
-      for (int64_t way = 0; way < config_.directions; ++way) recur(layer, way, gates, y);
-      x_ = std::move(y);
+      if (layer) inputs_ = encoded(x_, rows_);
+      for (int64_t way = 0; way < config_.directions; ++way) recur(layer, way, gates);
     }
     if (config_.bridge) {
       out_.h = bridge(model_.bridge_h, out_.h);
@@ -43,18 +43,22 @@ class Encoder {
   }
 
  private:
-  Table<float> apply(const Linear& layer, const Table<float>& x, int64_t rows) const {
+  Inputs encoded(const Table<float>& x, int64_t rows) const {
+    return {model_.products, dense(x[0], rows, x.width())};
+  }
+
+  Table<float> apply(const Linear& layer, const Inputs& x, int64_t rows) const {
     poll_();
     Table<float> y(rows, layer.outputs(), Pages::kHuge);
-    layer.apply(dense(x[0], rows, x.width()), {y[0], y.width()});
+    layer.apply(x[0], rows, {y[0], y.width()});
     return y;
   }
 
   // One direction of one layer. In `order_` the sentences that still run are always the first.
-  void recur(int64_t layer, int64_t way, const Table<float>& gates, const Table<float>& y) {
+  void recur(int64_t layer, int64_t way, const Table<float>& gates) {
     const int64_t size = config_.hidden, index = layer * config_.directions + way;
     const Model::Lstm& lstm = model_.encoder[index];
-    lstm.input.apply(dense(x_[0], rows_, x_.width()), {gates[0], gates.width()});
+    lstm.input.apply(inputs_[0], rows_, {gates[0], gates.width()});
 
     const Inputs h(model_.products, batch_, size);
     const Table<float> recurrent(batch_, gates.width());
@@ -65,9 +69,8 @@ class Encoder {
       if (t) lstm.hidden.apply(h[0], running, {recurrent[0], recurrent.width()});
       for_each_row(running, 8 * size, [&](int64_t i) {
         const int64_t b = order_[i], row = out_.starts[b] + (way ? lengths_[b] - 1 - t : t);
-        float *sums = gates[row], *c = out_.c[b] + index * size, *output = y[row] + way * size;
-        if (t) std::transform(sums, sums + 4 * size, recurrent[i], sums, std::plus<>());
-        model_.kernels.cell_row(size, sums, c, output, c);
+        float *c = out_.c[b] + index * size, *output = x_[row] + way * size;
+        model_.kernels.cell_row(size, gates[row], t ? recurrent[i] : nullptr, c, output, c);
         h.set(i, output);
         if (t + 1 == lengths_[b]) std::copy_n(output, size, out_.h[b] + index * size);
       });
@@ -75,15 +78,16 @@ class Encoder {
   }
 
   Table<float> bridge(const Linear& layer, const Table<float>& states) const {
-    Table<float> joined = apply(layer, states, batch_);
-    for (int64_t b = 0; b < batch_; ++b) model_.kernels.tanh_row(joined[b], joined.width());
+    Table<float> joined = apply(layer, encoded(states, batch_), batch_);
+    for (int64_t b = 0; b < batch_; ++b)
+      model_.kernels.tanh_row(joined[b], nullptr, joined.width());
     return joined;
   }
 
   // Through the op's kernels, which take a padded batch and skip its padding.
   void convolve() {
     const int64_t channels = config_.memory(), steps = lengths_[order_[0]];
-    Table<float> x(batch_, steps * channels), y(batch_, steps * channels);
+    Table<float> x(batch_, steps * channels, Pages::kHuge), y(batch_, x.width(), Pages::kHuge);
     for (int64_t b = 0; b < batch_; ++b)
       std::copy(x_[out_.starts[b]], x_[out_.starts[b + 1]], x[b]);
     for (const Model::Conv& conv : model_.convs) {
@@ -105,9 +109,10 @@ class Encoder {
   }
 
   void project() {
-    out_.values = apply(model_.from_memory, x_, rows_);
-    out_.keys = apply(model_.keys, x_, rows_);
-    out_.exps = Table<float>(rows_, round_up(config_.hidden, kWidestVector));
+    inputs_ = encoded(x_, rows_);
+    out_.values = apply(model_.from_memory, inputs_, rows_);
+    out_.keys = apply(model_.keys, inputs_, rows_);
+    out_.exps = Table<float>(rows_, round_up(config_.hidden, kWidestVector), Pages::kHuge);
     out_.magnitudes = Array<float>(rows_);
     for_each_row(rows_, config_.hidden, [&](int64_t r) {
       out_.magnitudes[r] = model_.kernels.prepare_key(out_.keys[r], config_.hidden, out_.exps[r]);
@@ -117,7 +122,7 @@ class Encoder {
   void project_last() {
     const Table<float> last(batch_, x_.width());
     for (int64_t b = 0; b < batch_; ++b) last.set(b, x_[out_.starts[b + 1] - 1]);
-    out_.values = apply(model_.from_memory, last, batch_);
+    out_.values = apply(model_.from_memory, encoded(last, batch_), batch_);
   }
 
   const Model& model_;
@@ -125,7 +130,8 @@ class Encoder {
   const Poll& poll_;
   int64_t batch_, rows_ = 0;
   std::vector<int64_t> order_, lengths_;
-  Table<float> x_;
+  Inputs inputs_;   // of the layer at work
+  Table<float> x_;  // its outputs
   Encoded out_;
 };
 

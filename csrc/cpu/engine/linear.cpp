@@ -18,14 +18,14 @@ Rows::Rows(const Products& products, const Affine& layer)
                [&](int64_t row) { encode(products, layer, row, words_[row]); });
 }
 
-Linear::Linear(const Products& products, int64_t outputs, int64_t depth, Pages pages)
+Linear::Linear(const Products& products, int64_t outputs, int64_t depth)
     : products_(&products),
       outputs_(outputs),
       depth_(depth),
-      packed_(round_up(outputs, kWidestPanel), products.weight_words(depth), pages) {}
+      packed_(round_up(outputs, kWidestPanel), products.weight_words(depth), Pages::kHuge) {}
 
 Linear::Linear(const Products& products, const Affine& layer)
-    : Linear(products, layer.outputs, layer.depth, Pages::kHuge) {
+    : Linear(products, layer.outputs, layer.depth) {
   parallel_for(blocks_of(outputs_), kWidestPanel * depth_, [&](int64_t begin, int64_t end) {
     const Table<Word> encoded(kWidestPanel, packed_.width());
     for (int64_t first = begin * kWidestPanel; first < end * kWidestPanel; first += kWidestPanel) {
@@ -41,7 +41,7 @@ Linear::Linear(const Products& products, const Affine& layer)
 }
 
 Linear::Linear(const Linear& whole, const Rows& rows, const int32_t* chosen, int64_t count)
-    : Linear(*whole.products_, count, whole.depth_, Pages::kSmall) {
+    : Linear(*whole.products_, count, whole.depth_) {
   for_each_row(blocks_of(count), kWidestPanel * packed_.width(), [&](int64_t block) {
     const int64_t first = block * kWidestPanel, size = std::min(kWidestPanel, count - first);
     const Word* some[kWidestPanel];
@@ -64,9 +64,7 @@ void Linear::apply(const Word* inputs, int64_t rows, Target out) const {
 }
 
 void Linear::apply(const Matrix& x, Target out) const {
-  const Inputs inputs(*products_, x.rows, depth_);
-  for_each_row(x.rows, depth_, [&](int64_t row) { inputs.set(row, x.data + row * x.row_stride); });
-  apply(inputs[0], x.rows, out);
+  apply(Inputs(*products_, x)[0], x.rows, out);
 }
 
 }  // namespace cover_fast::cpu::engine

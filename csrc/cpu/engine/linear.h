@@ -25,8 +25,14 @@ struct Affine {
 // Rows of activations, encoded for one kind of product. Several layers can read them.
 class Inputs {
  public:
+  Inputs() = default;
   Inputs(const Products& products, int64_t rows, int64_t depth)
-      : products_(&products), depth_(depth), words_(rows, products.input_words(depth)) {}
+      : products_(&products),
+        depth_(depth),
+        words_(rows, products.input_words(depth), Pages::kHuge) {}
+  Inputs(const Products& products, const Matrix& x) : Inputs(products, x.rows, x.columns) {
+    for_each_row(x.rows, depth_, [&](int64_t row) { set(row, x.data + row * x.row_stride); });
+  }
 
   void set(int64_t row, const float* values) const {
     products_->encode_input(values, depth_, words_[row]);
@@ -35,8 +41,8 @@ class Inputs {
   const Word* operator[](int64_t row) const { return words_[row]; }
 
  private:
-  const Products* products_;
-  int64_t depth_;
+  const Products* products_ = nullptr;
+  int64_t depth_ = 0;
   Table<Word> words_;
 };
 
@@ -70,7 +76,7 @@ class Linear {
                      Target out) const;
 
  private:
-  Linear(const Products& products, int64_t outputs, int64_t depth, Pages pages);
+  Linear(const Products& products, int64_t outputs, int64_t depth);
 
   const Products* products_ = nullptr;
   int64_t outputs_ = 0, depth_ = 0;

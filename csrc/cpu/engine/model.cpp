@@ -22,9 +22,12 @@ Model::Model(const Config& c, const Source& source, bool int8, bool shortlists)
     for_each_row(rows, width, [&](int64_t row) { copy.set(row, values + row * width); });
     return copy;
   };
+  const auto embedding = [&](const std::string& name, int64_t tokens) {
+    return Inputs(products, dense(source(name, tokens, c.embedding).weight, tokens, c.embedding));
+  };
   const int64_t gates = 4 * c.hidden;
 
-  source_embedding = table("source_embedding", c.source_vocabulary, c.embedding);
+  source_embedding = embedding("source_embedding", c.source_vocabulary);
   for (int64_t i = 0; i < c.encoder_layers * c.directions; ++i) {
     const std::string name = "encoder." + std::to_string(i);
     encoder.push_back({linear(name + ".input", gates, i < c.directions ? c.embedding : c.memory()),
@@ -43,17 +46,17 @@ Model::Model(const Config& c, const Source& source, bool int8, bool shortlists)
     bridge_c = linear("bridge.c", c.decoder_layers * c.hidden, c.encoder_layers * c.memory());
   }
 
-  target_embedding = table("target_embedding", c.target_vocabulary, c.embedding);
+  target_embedding = embedding("target_embedding", c.target_vocabulary);
   if (c.attention) {
     keys = linear("keys", c.hidden, c.memory());
     query = linear("query", c.hidden, c.hidden);
     v = table("v", 1, c.hidden);
   }
   from_memory = linear("from_memory", c.joint(), c.memory());
-  from_embedding = linear("from_embedding", c.joint(), c.embedding);
   for (int64_t i = 0; i < c.decoder_layers; ++i) {
     const std::string name = "decoder." + std::to_string(i);
-    decoder.push_back({i ? linear(name + ".input", gates, c.hidden) : Linear(),
+    decoder.push_back({i ? linear(name + ".input", gates, c.hidden)
+                         : linear("from_embedding", c.joint(), c.embedding),
                        linear(name + ".hidden", gates, c.hidden)});
   }
   readout = linear("readout", c.embedding, c.hidden);

@@ -45,15 +45,15 @@ struct Model {
   const Kernels& kernels;
   const Products& products;
 
-  Table<float> source_embedding, target_embedding;
+  Inputs source_embedding, target_embedding;
   std::vector<Lstm> encoder;  // [layers, directions]
   std::vector<Conv> convs;
   Linear bridge_h, bridge_c;
 
   Linear keys, query;
   Table<float> v;
-  Linear from_memory, from_embedding;  // to the joint sums
-  std::vector<Lstm> decoder;           // the first has no `input`: the joint sums hold it
+  Linear from_memory;         // to the joint sums
+  std::vector<Lstm> decoder;  // the first's `input` is from the embedding, to the joint sums too
   Linear readout, output;
   Rows output_rows;  // for shortlists
 };

@@ -40,9 +40,10 @@ void Output::run(const Plan& plan, const Inputs& features, const uint8_t* allowe
   }
   const int64_t groups = plan.groups.size();
   for_each_row(parts_ * groups, cost, [&](int64_t task) {
-    const auto [sentence, first, count] = plan.groups[task / parts_];
-    const auto& [tokens, layer] = shortlists_[sentence];
-    scan({layer, tokens->data(), features[first], first, count, task % parts_}, allowed, nullptr);
+    const Group& group = plan.groups[task / parts_];
+    const auto& [tokens, layer] = shortlists_[group.sentence];
+    scan({layer, tokens->data(), features[group.first], group.first, group.count, task % parts_},
+         allowed, nullptr);
   });
 }
 

@@ -76,7 +76,8 @@ std::vector<std::vector<Hypothesis>> search(const Model& model, const Request& r
       for (int32_t i = 0; i < group.count; ++i) {
         output.continuations(group.first + i, i, beam[i].total, choices);
       }
-      beam.advance(choices, decoder.attention(group));
+      beam.advance(choices,
+                   [&](int64_t i) { return decoder.attention(plan.stems[group.first + i]); });
       for (int64_t i = 0; i < beam.size(); ++i) {
         next.add(group.sentence, beam[i].token, group.first + beam[i].parent);
       }

@@ -2,10 +2,25 @@
 #pragma once
 
 #include "attention.h"
+#include "lstm.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA::decoding {
 
-inline void squash(float* row, int64_t size) {
+inline void add(float* row, const float* more, int64_t size) {
+  if (!more) return;
+  for_each_vector(size, [&](int64_t i, auto lanes) {
+    store(row + i, load(row + i, lanes) + load(more + i, lanes), lanes);
+  });
+}
+
+inline void cell(int64_t size, float* sums, const float* more, const float* previous_c, float* h,
+                 float* c) {
+  add(sums, more, 4 * size);
+  lstm::forward_row(size, sums, previous_c, h, c);
+}
+
+inline void squash(float* row, const float* more, int64_t size) {
+  add(row, more, size);
   for_each_vector(
       size, [&](int64_t i, auto lanes) { store(row + i, tanh(load(row + i, lanes)), lanes); });
 }
@@ -18,7 +33,7 @@ inline void attend(const BeamAttention& in) {
   const int64_t stride = round_up(in.width, kWidestVector);
   for (int64_t q = 0; q < in.queries; ++q) {
     const auto query = attention::exponentiate(in.query + q * in.width, in.width, in.scratch);
-    float* weights = in.weights + q * in.steps;
+    float* weights = in.weights + q * in.most_steps;
     for (int64_t t = 0; t < in.steps; ++t) {
       const attention::Row key{in.keys + t * in.width, in.exps + t * stride, in.magnitudes[t]};
       weights[t] = attention::score(query, key, in.v, in.width);
@@ -26,7 +41,7 @@ inline void attend(const BeamAttention& in) {
     attention::softmax(weights, in.steps);
   }
   mix_rows(
-      dense(in.weights, in.queries, in.steps), in.value_width,
+      Matrix{in.weights, in.queries, in.steps, in.most_steps, 1}, in.value_width,
       [&](int64_t t) { return in.values + t * in.value_width; },
       [&](int64_t q) { return in.context + q * in.value_width; });
 }
