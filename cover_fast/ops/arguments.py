@@ -34,6 +34,12 @@ def check_one_device(*tensors: Tensor | None) -> None:
         raise ValueError(f"all tensors must be on one device, got {' and '.join(devices)}")
 
 
+def is_exporting() -> bool:
+    """Whether a graph is being made that will leave this process."""
+    # Not torch.compiler.is_exporting(), which in torch 2.11 is true under torch.compile too.
+    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
+
+
 def is_autocasting(device: torch.device) -> bool:
     return device.type != "meta" and torch.is_autocast_enabled(device.type)
 
@@ -89,6 +95,6 @@ def checked_lengths(lengths: Tensor | Sequence[int], batch: int, steps: int) -> 
     check_shape("lengths", lengths, batch)
     if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
         raise ValueError(f"lengths must have an integer dtype, got {lengths.dtype}")
-    if lengths.device.type != "cpu" or torch.compiler.is_exporting() or torch.jit.is_tracing():
+    if lengths.device.type != "cpu" or is_exporting():
         return lengths.long().clamp(0, steps)
     return torch.ops.cover_fast.lengths_within(lengths.long(), steps)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from cover_fast.ops import trials
+from cover_fast.ops.arguments import is_exporting
 from cover_fast.ops.backend import BackendError, resolve_backend
 from cover_fast.ops.families import CPU, CUDA, TRITON, Family
 
@@ -47,8 +48,7 @@ def needs_reference(backend: str | None) -> bool:
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         # A graph that leaves this process cannot count on our ops.
-        or torch.compiler.is_exporting()
-        or torch.jit.is_tracing()
+        or is_exporting()
     )
 
 
@@ -81,8 +81,10 @@ def _family_for(op: str, device: torch.device, dtype: torch.dtype, backend: str)
     if backend == "fused" and (problems or not outcome.winner):
         cause = ". Also, ".join(problems.values()) or f"there is no kernel for {dtype} on {device}"
         raise BackendError(f"the fused back end cannot run {op}: {cause}")
-    if news := [cause for family, cause in problems.items() if family not in _warned]:
-        _warned.update(problems)
+    # One warning for a family, and a capture does not use it up.
+    topics = {(family, key in _outcomes): cause for family, cause in problems.items()}
+    if news := [cause for topic, cause in topics.items() if topic not in _warned]:
+        _warned.update(topics)
         stand_in = (
             f"{outcome.winner.name} kernels run" if outcome.winner else "slower reference runs"
         )

@@ -230,6 +230,8 @@ def test_onnx_runtime_gives_the_same_without_cover_fast(name, dynamo, tmp_path, 
     monkeypatch.chdir(tmp_path)
     layer, inputs, others = LAYERS[name]().eval(), draw(name), draw(name, 5, 12)
     sizes = free_sizes(inputs)
+    if name == "encoder" and dynamo and torch.__version__ < "2.13":  # as in torch.export
+        sizes, others = {"input": {0: Dim.DYNAMIC}}, draw(name, 5)
     axes = {key: {i: f"{key}_{i}" for i in free} for key, free in sizes.items()}
     free = {"dynamic_shapes": tuple(sizes.values())} if dynamo else {"dynamic_axes": axes}
     model, examples = layer if dynamo else Holder(layer).eval(), tuple(inputs.values())

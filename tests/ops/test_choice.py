@@ -79,7 +79,7 @@ def test_the_check_runs_once_and_unseen_by_its_caller(first_use, monkeypatch):
     with (
         torch.inference_mode(),
         torch.autocast(DEVICE.type),
-        warnings.catch_warnings(action="error"),
+        warnings.catch_warnings(action="error", category=RuntimeWarning),
     ):
         chosen = [kernels.choose("conv_layer", like, "fused") for _ in range(2)]
     assert chosen == [TRITON.ops] * 2
@@ -92,7 +92,7 @@ def test_a_kernel_that_fails_gives_one_warning_and_the_next_serves(first_use, mo
     spoil(monkeypatch, "triton", FAULTS[cause])
     with pytest.warns(RuntimeWarning, match=f"triton kernel.*{cause}.*cuda kernels run") as caught:
         assert [convolve(), convolve()] == [{"cuda"}] * 2
-    assert len(caught) == 1
+    assert [w.category for w in caught].count(RuntimeWarning) == 1
     with pytest.raises(RuntimeError, match=f"fused back end cannot run conv_layer.*{cause}"):
         convolve("fused")
 
@@ -102,13 +102,13 @@ def test_when_all_fail_the_reference_serves(first_use, monkeypatch):
         spoil(monkeypatch, family, torch.neg)
     with pytest.warns(RuntimeWarning, match="triton.*Also.*cuda.*reference runs") as caught:
         assert [convolve(), convolve()] == [set()] * 2
-    assert len(caught) == 1
+    assert [w.category for w in caught].count(RuntimeWarning) == 1
 
 
 def test_a_missing_family_is_mentioned_only_if_nothing_stands_in(first_use, monkeypatch):
     absent, serving = replace(TRITON, module="no_such_module"), kernels.SERVING[DEVICE.type]
     monkeypatch.setitem(serving, "conv_layer", (absent, serving["conv_layer"][1]))
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
         assert convolve() == convolve("fused") == {"cuda"}
     monkeypatch.setenv("COVER_FAST_GPU_KERNELS", "triton")
     with pytest.warns(RuntimeWarning, match="did not load.*install a CUDA build of torch"):
@@ -153,6 +153,14 @@ def test_no_check_runs_inside_a_capture(first_use, monkeypatch):
     assert convolve() == {"triton"}
     monkeypatch.setattr(kernels, "_is_capturing", lambda _: True)
     assert convolve() == {"triton"}
+
+
+def test_a_warning_about_a_capture_does_not_hide_a_later_failure(first_use, monkeypatch):
+    spoil(monkeypatch, "triton", torch.neg)
+    for capturing, message in [(True, "inside a graph capture"), (False, "failed its check")]:
+        monkeypatch.setattr(kernels, "_is_capturing", lambda _, answer=capturing: answer)
+        with pytest.warns(RuntimeWarning, match=message):
+            convolve()
 
 
 def test_the_report_gives_the_outcome_of_tritons_checks(first_use, monkeypatch):

@@ -52,11 +52,16 @@ def test_widths(variant, channels):
     # On the CPU these take three ways: few rows, many rows, and Winograd's.
     batches = [[2, 0, 5, 1], [*[1] * 35, 2], [23, 0, 1, 2, 20, 22]]
     if variant.simulated:
-        if channels == 1000 and variant.dtype != torch.bfloat16:
+        if channels == 1000 and variant.family == "triton":
             channels = 136  # as ragged a last tile, in a fiftieth of the time
         batches = batches[:1]
     for lengths in batches:
         check(variant, draw(variant, len(lengths), max(lengths), channels), lengths)
+
+
+@pytest.mark.slow
+def test_the_papers_width_even_in_tritons_interpreter(variant):
+    check(variant, draw(variant, 4, 5, 1000), [2, 0, 5, 1])
 
 
 @pytest.mark.parametrize("lengths", [None, [70, 3, 0, 69, 41]], ids=["full", "ragged"])

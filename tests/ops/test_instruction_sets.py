@@ -35,12 +35,13 @@ except ValueError as error:
 def test_each_set_runs_code_of_its_own():
     """They agree within rounding, as the tests of the ops show; but they round differently."""
     inputs = [torch.randn(1, 4, 999), torch.randn(1, 9, 999), torch.eye(9)[None], torch.randn(999)]
-    results = set()
-    for isa in _cpu.supported_isas():
+    # The other two differ from these in int8 alone.
+    isas, results = set(_cpu.supported_isas()) - {"avx512vnni", "armdot"}, set()
+    for isa in isas:
         with Target("cpu", isa=isa).active() as target:
             assert _cpu.active_isa() == isa
             results.add(target.ops.additive_attention(*inputs, None)[1].numpy().tobytes())
-    assert len(results) == len(_cpu.supported_isas())
+    assert len(results) == len(isas)
 
 
 def test_the_environment_forces_a_set_and_one_that_is_lacking_is_an_error():
@@ -61,11 +62,13 @@ print(_cpu.active_isa())
     assert active == "portable"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates an older x86-64 processor")
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64, from qemu-user")
 def test_a_processor_without_avx2():
     qemu = ["qemu-x86_64", "-cpu", "Nehalem"]
-    result = run_python("-c", EXERCISE, wrapper=qemu, COVER_FAST_CPU_ISA=None, OMP_NUM_THREADS="1")
+    unforced = dict.fromkeys(["COVER_FAST_CPU_ISA", "OPENBLAS_CORETYPE"])
+    result = run_python("-c", EXERCISE, wrapper=qemu, OMP_NUM_THREADS="1", **unforced)
     assert result.returncode == 0, result.stderr
     supported, refusal = result.stdout.splitlines()
     assert supported == "portable"
