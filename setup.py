@@ -14,6 +14,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pybind11
 import torch
 from setuptools import Extension, setup
 from torch.utils import cpp_extension
@@ -33,8 +34,10 @@ def files(folder: str, *patterns: str) -> list[str]:
 
 
 def extension(name: str, *flags: str) -> Extension:
-    # torch's headers count as system headers, so that warnings are about our code alone.
-    torch_headers = [f"-isystem{path}" for path in cpp_extension.include_paths()]
+    # As system headers, so that warnings are about our code alone. pybind11 comes first, since the
+    # copy in torch 2.11 refuses to compile beside the stable ABI.
+    folders = [pybind11.get_include(), *cpp_extension.include_paths()]
+    headers = [f"-isystem{folder}" for folder in folders]
     user_flags = shlex.split(os.environ.get("CXXFLAGS", ""))
     return Extension(
         f"cover_fast._{name}",
@@ -43,7 +46,7 @@ def extension(name: str, *flags: str) -> Extension:
         include_dirs=[str(Path("csrc").resolve())],
         library_dirs=cpp_extension.library_paths(),
         libraries=["torch_cpu"],
-        extra_compile_args=[*CXX_FLAGS, "-fvisibility=hidden", *torch_headers, *flags, *user_flags],
+        extra_compile_args=[*CXX_FLAGS, "-fvisibility=hidden", *headers, *flags, *user_flags],
         language="c++",
     )
 
@@ -102,6 +105,7 @@ class Build(cpp_extension.BuildExtension):
             sources = files("csrc/cuda", "*.cu")
             with ThreadPoolExecutor(int(os.environ["MAX_JOBS"])) as pool:
                 ext.extra_objects = list(pool.map(lambda cu: self.compile_cu(command, cu), sources))
+            ext.depends += ext.extra_objects  # or a changed kernel would not be linked in
             plan = subprocess.check_output(
                 [*command, "--dryrun", "-c", sources[0]], text=True, stderr=subprocess.STDOUT
             )

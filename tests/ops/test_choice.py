@@ -8,7 +8,7 @@ import pytest
 import torch
 from ops.harness import REFERENCE, KernelLog, Target, assert_close
 
-from cover_fast import ops
+from cover_fast import ConvStack, ops, use_backend
 from cover_fast.ops import kernels, trials
 from cover_fast.ops.devices import checked_device
 from cover_fast.ops.families import TRITON
@@ -141,6 +141,22 @@ def test_the_environment_forces_a_family(first_use, monkeypatch):
     monkeypatch.setenv("COVER_FAST_GPU_KERNELS", "cudnn")
     with pytest.raises(ValueError, match="must be triton or cuda, got 'cudnn'"):
         convolve()
+
+
+def test_first_use_inside_torch_compile(first_use, monkeypatch):
+    spoil(monkeypatch, "triton", torch.neg)
+    torch.compiler.reset()
+    stack, x = (
+        ConvStack(4, 1, activation="tanh", device=DEVICE),
+        torch.randn(2, 3, 4, device=DEVICE),
+    )
+    graphs = []
+    compiled = torch.compile(stack, backend=lambda g, _: graphs.append(g) or g, fullgraph=True)
+    with use_backend("auto"), pytest.warns(RuntimeWarning, match="cuda kernels run"):
+        y = compiled(x)
+    assert "cover_fast_cuda.conv_layer" in graphs[0].code
+    with use_backend("reference"):
+        assert_close(y, stack(x))
 
 
 def test_no_check_runs_inside_a_capture(first_use, monkeypatch):
