@@ -31,7 +31,7 @@ def both_ops(dtype, width, batch, steps, *, ragged=True, activation="relu", trai
 
 
 def compile_case(architecture, dtype, width, *extras):
-    """`tf32` among the extras allows that, and `all` takes every branch of the launchers."""
+    """`tf32` among the extras allows that, and `all` takes every branch and 200 lengths."""
     binaries = {}
 
     def launch(_, kernel, programs, *arguments, **constants):
@@ -50,7 +50,7 @@ def compile_case(architecture, dtype, width, *extras):
     dtype, width = getattr(torch, dtype), int(width)
     both_ops(dtype, width, 2, 5)
     first = len(binaries)
-    for steps in range(1, 201):
+    for steps in range(1, 201) if "all" in extras else (1, 16, 33, 200):
         both_ops(dtype, width, 1 + steps % 33, steps)
     again = len(binaries) - first
     if "all" in extras:

@@ -93,6 +93,7 @@ def test_a_compiled_layer_checks_lengths_and_follows_the_back_end():
     assert ["conv_layer" in graph.code for graph in graphs] == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["encoder", "encoder-with-lengths"])
 def test_a_compiled_model_may_hold_the_encoder(device, name):
     torch.compiler.reset()
@@ -190,7 +191,7 @@ def free_sizes(inputs):
 
 
 @each_exportable
-@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("strict", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_an_exported_program_has_none_of_our_ops_and_takes_other_shapes(name, strict):
     layer, inputs, others = LAYERS[name]().eval(), draw(name), draw(name, 5, 12)
     sizes = free_sizes(inputs)
