@@ -1,9 +1,16 @@
 import pytest
+import torch
 from ops.harness import FAMILIES, GPU_VARIANTS, REFERENCE, VARIANTS
 
 
+def _parameter(target):
+    """Simulation is slow, and float16 takes the same ways through the kernels as bfloat16."""
+    slow = target.simulated and target.dtype == torch.float16
+    return pytest.param(target, id=str(target), marks=[pytest.mark.slow] * slow)
+
+
 def _targets(targets):
-    @pytest.fixture(params=targets, ids=str)
+    @pytest.fixture(params=list(map(_parameter, targets)))
     def fixture(request):
         with request.param.active() as active:
             yield active
