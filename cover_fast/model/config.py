@@ -41,8 +41,8 @@ class ModelConfig:
     def __post_init__(self) -> None:
         least = {"conv_layers": 0, "source_vocab_size": END + 1, "target_vocab_size": END + 1}
         for field in fields(self):
-            value: Any = getattr(self, field.name)
-            kind: type = type(field.default)
+            value, kind = getattr(self, field.name), field.type
+            assert isinstance(kind, type)
             if type(value) is not kind and not (kind is float and isinstance(value, int | float)):
                 raise ValueError(f"{field.name} must be of type {kind.__name__}, got {value!r}")
             if kind is int and value < (floor := least.get(field.name, 1)):
