@@ -67,7 +67,7 @@ class Step:
         self.beams = Beams.start(like.new_zeros(batch, dtype=torch.int64), places)
         self.banned = flags(vocabulary)
         self.unlisted = flags(batch, 1, vocabulary) if listed else None
-        self.attention = like.new_zeros(batch, places, length) if keeps_attention else None
+        self.attention = self._c.new_zeros(batch, places, length) if keeps_attention else None
 
     def start(self, memory: Memory, state: State, limits: Tensor) -> None:
         """Takes in a batch, which may be smaller than the shape. The spare rows stay empty."""

@@ -65,6 +65,7 @@ def _flatten(lstm: nn.LSTM) -> None:
     dtype = weights[0].dtype
     for weight in weights:
         weight.data = weight.data.view(torch.float16 if dtype == torch.bfloat16 else dtype)
-    lstm.flatten_parameters()
+    # It also notes which weights it has flattened, or the first call would move them again.
+    lstm._init_flat_weights()
     for weight in weights:
         weight.data = weight.data.view(dtype)

@@ -4,6 +4,7 @@ import copy
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from cover_fast.decoding import graph_search
 from cover_fast.decoding.forced import force
 from cover_fast.decoding.graph_step import Shape, Step
 from cover_fast.model.config import PRESETS
+from cover_fast.ops import kernels
 
 DEVICE = "cuda" if HAS_GPU else "cpu"
 
@@ -89,6 +91,32 @@ def test_in_16_bits_log_probabilities_are_those_of_forced_decoding(variant):
     terms, _ = force(model, sources, [best.tokens for (best,) in found])
     expected = pytest.approx(terms[:, :5].sum(1).tolist(), rel=TOLERANCES[variant.dtype])
     assert [best.log_prob for (best,) in found] == expected
+
+
+def test_attention_is_float32_in_any_precision():
+    engine = graph_engine(random_model(), torch.bfloat16)
+    ((best,),) = engine.search(random_sources(3), max_length=2, return_attention=True)
+    assert best.attention.dtype == torch.float32
+
+
+def test_the_encoders_first_call_does_not_lay_out_its_weights_again(monkeypatch):
+    """On a GPU that would move them, on the stream of one thread and under those of the others."""
+    engine = graph_engine(random_model())
+    monkeypatch.setattr(torch.nn.LSTM, "flatten_parameters", lambda _: pytest.fail("laid out"))
+    engine._search._model.encoder(torch.ones(1, 2, 14, device=DEVICE))
+
+
+def test_without_the_cuda_module_torchs_ops_take_the_step(monkeypatch):
+    model, sources = model_that_ends(), random_sources(4, 2)
+    expected = reference_engine(model).search(sources)
+    absent = replace(kernels.CUDA, module="no_such_module")
+    steps = dict.fromkeys(["lstm_cell", "beam_cell", "advance_beams"], (absent,))
+    monkeypatch.setitem(kernels.SERVING, DEVICE, kernels.SERVING[DEVICE] | steps)
+    with use_backend("auto"), pytest.warns(RuntimeWarning, match="put an nvcc") as caught:
+        assert_same(graph_engine(model).search(sources), expected)
+    assert [w.category for w in caught].count(RuntimeWarning) == 1
+    with use_backend("fused"), pytest.raises(RuntimeError, match="cannot run beam_cell"):
+        graph_engine(model).search(sources)
 
 
 def test_a_graph_is_recorded_once_and_keeps_nothing_of_its_last_batch():
