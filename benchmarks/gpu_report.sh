@@ -4,7 +4,8 @@
 # Usage: benchmarks/gpu_report.sh [FOLDER]
 #
 # FOLDER (default gpu-report) gets report.md, log.txt and raw.jsonl. PYTHON names an interpreter that
-# has a CUDA build of torch, the package's dependencies, hypothesis and pytest-benchmark.
+# has a CUDA build of torch, the package's dependencies, those of its build (setuptools, ninja and
+# pybind11), hypothesis and pytest-benchmark.
 set -uo pipefail
 
 python=${PYTHON:-python3}
@@ -55,13 +56,14 @@ rows() {
 # Most of the tests' time is Triton's compiler, which workers share out.
 workers=()
 if "$python" -c 'import xdist' 2>/dev/null; then workers=(-n auto --maxprocesses 8); fi
-pytest=("$python" -m pytest -q --tb=short -m "not slow")
+pytest=("$python" -m pytest -q --tb=short -m "not slow" --continue-on-collection-errors)
 
 stage Build 110 "$python" setup.py build_ext --inplace
 stage "First-use checks" 50 "$python" -m cover_fast info
 { printf '\n```\n' && cat "$scratch/log" && echo '```'; } >"$scratch/tables"
-stage "Tests of ops, layers and search" 110 "${pytest[@]}" "${workers[@]}" -k "not host" \
-    tests/ops tests/model tests/decoding/test_search.py tests/decoding/test_graph_search.py
+stage "Tests of ops, layers, search and training" 110 "${pytest[@]}" "${workers[@]}" -k "not host" \
+    tests/ops tests/model tests/decoding/test_search.py tests/decoding/test_graph_search.py \
+    tests/training/test_run.py::test_mixed_precision_stays_near_float32
 stage "Tests of streams, graphs and sizes" 60 "${pytest[@]}" tests/gpu/test_device.py
 rows "decoding and stock" 50
 rows attention 50
