@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SOURCE_TOKENIZER, TARGET_TOKENIZER = "source.model", "target.model"
 SHORTLIST = "shortlist.safetensors"
+FILES = CONFIG, WEIGHTS, SOURCE_TOKENIZER, TARGET_TOKENIZER, SHORTLIST
 
 
 def save_model(model: Seq2Seq, folder: StrPath, *, dtype: torch.dtype = torch.float32) -> None:
@@ -81,22 +82,20 @@ def save_tokenizers(tokenizers: Tokenizers, folder: Path) -> None:
     write_bytes(folder / TARGET_TOKENIZER, tokenizers.target.proto)
 
 
-def load_tokenizers(folder: Path, config: ModelConfig | None = None) -> Tokenizers:
-    """With `config`, they must be of its vocabularies' sizes."""
-
-    def load(path: Path, is_source: bool, size: int | None) -> Tokenizer:
+def load_tokenizers(folder: Path, config: ModelConfig) -> Tokenizers:
+    def load(path: Path, is_source: bool, size: int) -> Tokenizer:
         _require(path)
         try:
             tokenizer = Tokenizer(path.read_bytes(), is_source=is_source)
         except RuntimeError:
             raise ValueError(f"{path}: truncated or not a sentencepiece model") from None
-        if size is not None and len(tokenizer) != size:
+        if len(tokenizer) != size:
             raise ValueError(f"{path}: has {len(tokenizer)} tokens, but {CONFIG} says {size}")
         return tokenizer
 
     return Tokenizers(
-        load(folder / SOURCE_TOKENIZER, True, config.source_vocab_size if config else None),
-        load(folder / TARGET_TOKENIZER, False, config.target_vocab_size if config else None),
+        load(folder / SOURCE_TOKENIZER, True, config.source_vocab_size),
+        load(folder / TARGET_TOKENIZER, False, config.target_vocab_size),
     )
 
 

@@ -9,7 +9,9 @@ def test_importing_the_layers_needs_only_torch():
     code = "import sys, torch; had = {*sys.modules}; import cover_fast; "
     code += "print(*{*sys.modules} - had)"
     added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {name.partition(".")[0] for name in added} - sys.stdlib_module_names == {"cover_fast"}
+    packages = {name.partition(".")[0] for name in added} - sys.stdlib_module_names
+    assert packages - {"torch"} == {"cover_fast"}
+    assert "torch._dynamo" not in added  # which takes a second
 
 
 def test_every_public_name_has_a_docstring_of_its_own():

@@ -21,7 +21,8 @@ def translator():
 
 def favouring(piece):
     """A translator whose model says this token whenever it may."""
-    model, tokenizers = load_model(NUMBER_MODEL), store.load_tokenizers(NUMBER_MODEL)
+    model = load_model(NUMBER_MODEL)
+    tokenizers = store.load_tokenizers(NUMBER_MODEL, model.config)
     token = tokenizers.target.pieces(range(len(tokenizers.target))).index(piece)
     model.decoder.output_bias.data[token] = 100
     return Translator(Engine(model), tokenizers)

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -77,6 +78,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
     except (ValueError, FloatingPointError, ImportError, BackendError) as error:
         _fail(error)
+    except (MemoryError, RuntimeError) as error:
+        # torch reports it as a RuntimeError, on the CPU a plain one.
+        if isinstance(error, RuntimeError) and not re.search(
+            "(allocate|out of) memory", str(error)
+        ):
+            raise
+        _fail("out of memory: try a smaller model, batch or input")
     except typer.TyperException as error:
         _fail(error.format_message(), 2)
     sys.exit(status)

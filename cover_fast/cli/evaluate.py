@@ -1,6 +1,7 @@
 """`cover-fast evaluate` and `cover-fast plot`."""
 
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -24,8 +25,10 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Print BLEU, chrF, output length and significance."""
+    from cover_fast.evaluation.scores import MOST_LINES  # slow to import
+
     paths = list(dict.fromkeys([*reference, *hypotheses, *filter(None, [source])]))
-    rows = list(read_parallel(paths, encoding))
+    rows = list(islice(read_parallel(paths, encoding), MOST_LINES + 1))
     lines = {path: [row[i] for row in rows] for i, path in enumerate(paths)}
     result = cover_fast.evaluate(
         {name_of(path): lines[path] for path in hypotheses},

@@ -13,12 +13,13 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from typer import Argument, Option
 
+from cover_fast import store
 from cover_fast.cli.options import Device, Encoding, Languages, Model, Precision, Threads
 from cover_fast.text.corpus import Corpus
 from cover_fast.text.lines import DEFAULT_ENCODING, STANDARD_STREAM, open_output, read_lines
 from cover_fast.text.tokenizer import clean
 from cover_fast.text.windows import MOST_LINES, windows
-from cover_fast.translator import Translator
+from cover_fast.translator import BUNDLED_MODEL, Translator
 
 Output = Annotated[str, Option(metavar="FILE", help="Where to write; - is standard output.")]
 
@@ -54,7 +55,7 @@ def translate(
     }
     translator.search([], **options)  # refuses a bad option before anything is written
     done = 0
-    with _writing(output, [file]) as write:
+    with _writing(output, [file], model) as write:
         for window in windows(lines):
             found = translator.search(window, first_line=done + 1, **options)
             if n_best is None:
@@ -81,10 +82,12 @@ def score(
     if all(Path(file).is_file() for file in files):
         for _ in corpus:  # scores of files that do not line up would be worse than none
             pass
+        if direction := corpus.direction:
+            print(f"{corpus}: {direction}", file=sys.stderr)
     pairs = iter(corpus)
     translator = Translator.load(model, precision=precision, device=device)
     done = 0
-    with _writing(output, files) as write:
+    with _writing(output, files, model) as write:
         while window := list(islice(pairs, MOST_LINES)):
             scores = translator.score(*zip(*window, strict=True), first_line=done + 1)
             blank = [not any(map(clean, pair)) for pair in window]
@@ -93,12 +96,17 @@ def score(
 
 
 @contextmanager
-def _writing(output: str, inputs: list[str]) -> Iterator[Callable[[list[str], int], None]]:
+def _writing(
+    output: str, inputs: list[str], model: Path | None
+) -> Iterator[Callable[[list[str], int], None]]:
     """Yields write(rows, lines done). The file is opened by the first write, or at the end, so an
     input that cannot be read leaves an earlier result as it was."""
     written = _regular_file(output, 1)
     if written and any(_regular_file(name, 0) == written for name in inputs):
         raise ValueError(f"--output is the input file, {output}; name another file")
+    own = (str((model or BUNDLED_MODEL) / name) for name in store.FILES)
+    if written and any(_regular_file(name, 0) == written for name in own):
+        raise ValueError(f"--output is a file of the model, {output}; name another file")
     columns = SpinnerColumn(), TextColumn("{task.completed:,} lines"), TimeElapsedColumn()
     shown = sys.stderr.isatty() and not (output == STANDARD_STREAM and sys.stdout.isatty())
     progress = Progress(

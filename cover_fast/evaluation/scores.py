@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from sacrebleu.metrics.bleu import BLEU
@@ -15,6 +16,7 @@ from cover_fast.evaluation.tables import markdown
 from cover_fast.text.tokenizer import clean
 
 SIGNIFICANT = 0.05
+MOST_LINES = 50_000  # sacrebleu's bootstrap takes 80 kB for each
 _RESAMPLES = 1000
 _BANDS = {10: "1-10", 20: "11-20", 30: "21-30", 40: "31-40", 50: "41-50"}  # by their most words
 
@@ -126,7 +128,10 @@ def evaluate(
 def _lines(name: str, lines: Iterable[str]) -> list[str]:
     if isinstance(lines, str):
         raise TypeError(f"{name} must be a list of lines, got one str")
-    return list(map(clean, lines))
+    cleaned = list(map(clean, islice(lines, MOST_LINES + 1)))
+    if len(cleaned) > MOST_LINES:
+        raise ValueError(f"a test set is limited to {MOST_LINES:,} lines, and this one has more")
+    return cleaned
 
 
 def _bootstrap(

@@ -1,7 +1,7 @@
 """The shape of a model."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from cover_fast.ops.conv import check_activation
 
@@ -41,9 +41,8 @@ class ModelConfig:
     def __post_init__(self) -> None:
         least = {"conv_layers": 0, "source_vocab_size": END + 1, "target_vocab_size": END + 1}
         for field in fields(self):
-            value, kind = getattr(self, field.name), field.type
-            assert isinstance(kind, type)
-            if type(value) is not kind and not (kind is float and isinstance(value, int | float)):
+            value, kind = getattr(self, field.name), cast(Any, field.type)
+            if type(value) is not kind and not (kind is float and type(value) is int):
                 raise ValueError(f"{field.name} must be of type {kind.__name__}, got {value!r}")
             if kind is int and value < (floor := least.get(field.name, 1)):
                 raise ValueError(f"{field.name} must be at least {floor}, got {value}")

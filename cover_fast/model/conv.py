@@ -5,9 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from cover_fast import ops
 from cover_fast.ops.conv import check_activation
+
+# These make a module's weight anew before each call, and our Conv1d modules are never called.
+_WEIGHT_HOOKS = BasePruningMethod, SpectralNorm, WeightNorm
 
 
 class Convolutions(nn.ModuleList):
@@ -37,6 +43,10 @@ class Convolutions(nn.ModuleList):
 
     def forward(self, x: Tensor, lengths: Tensor | Sequence[int] | None, activation: str) -> Tensor:
         convs: list[Any] = list(self)
+        for conv in convs:
+            for hook in conv._forward_pre_hooks.values():
+                if isinstance(hook, _WEIGHT_HOOKS):
+                    hook(conv, ())
         weights, biases = [conv.weight for conv in convs], [conv.bias for conv in convs]
         return ops.conv_stack(
             x, weights, biases, lengths, activation=activation, backend=self.backend

@@ -1,6 +1,7 @@
 """Sentence pairs: two parallel files, or one TSV or JSON Lines file."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,19 +9,16 @@ from itertools import chain, zip_longest
 from pathlib import Path
 
 from cover_fast.files import StrPath
+from cover_fast.text.headers import named_sides
 from cover_fast.text.lines import DEFAULT_ENCODING, name_of, read_lines
 
 Pair = tuple[str, str]
 
-_COLUMN_NAME = re.compile(
-    r"[a-z]{2}([-_][a-z]{2,4})?|[a-z]{3}_[a-z]{4}|source|src|target|tgt|trg|translation"
-    r"|eng|deu|ger|fra|spa|ita|por|nld|rus|ces|pol|tur|ara|hin|zho|cmn|jpn|kor"
-    r"|english|german|deutsch|french|spanish|italian|portuguese|dutch|russian|czech|polish"
-    r"|turkish|arabic|hindi|chinese|japanese|korean",
-    re.IGNORECASE,
-)
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+log = logging.getLogger(__name__)
 
 
 def is_table(path: StrPath) -> bool:
@@ -62,7 +60,7 @@ class Corpus:
                 "a corpus is two parallel files, or one TSV or JSON Lines file; "
                 f"got {len(self.paths)} files"
             )
-        if self.languages is not None and len(self.languages) != 2:
+        if self.languages is not None and not len(set(self.languages)) == len(self.languages) == 2:
             raise ValueError(f"--languages must be a source and a target, got {self.languages}")
 
     def __str__(self) -> str:
@@ -73,9 +71,18 @@ class Corpus:
             return ((row[0], row[1]) for row in read_parallel(self.paths, self.encoding))
         return self._table()[1]
 
+    @property
+    def sides(self) -> Sequence[str] | None:
+        """What the file calls its source and its target, if it names them."""
+        return self._table()[0] if len(self.paths) == 1 else None
+
+    @property
+    def direction(self) -> str:
+        return "{} to {}".format(*sides) if (sides := self.sides) and len(sides) == 2 else ""
+
     def named_like(self, other: "Corpus") -> Sequence[str] | None:
         """What `other` calls its source and its target, if this file has sides of those names."""
-        ours, theirs = (c._table()[0] if len(c.paths) == 1 else None for c in (self, other))
+        ours, theirs = self.sides, other.sides
         return theirs if ours and theirs and set(ours) == set(theirs) else None
 
     def _table(self) -> tuple[Sequence[str] | None, Iterator[Pair]]:
@@ -91,27 +98,28 @@ class Corpus:
             keys = self.languages or [key for key in record if key != "id"][:2]
             return keys, (self._json_pair(*row, keys) for row in chain(head, rows))
 
-        names = [name.strip().strip('"').lower() for name in first.split("\t")]
-        sides = [name.lower() for name in self.languages or ()]
-        if not sides or not set(sides) <= set(names):
-            columns = names[1:3] if names[0] in ("", "id") else names[:2]
-            if len(columns) < 2 or not all(map(_COLUMN_NAME.fullmatch, columns)):
-                return None, (self._tsv_pair(*row, [0, 1]) for row in chain(head, rows))
-            if sides:
-                raise ValueError(
-                    f"{self}: has the columns {names}, but --languages asks for {sides}"
+        cells = [cell.strip() for cell in first.split("\t")]
+        names = [cell.strip('"') for cell in cells]
+        sides = [name.lower() for name in self.languages or named_sides(names) or ()]
+        if not sides:
+            if len(cells) > 2 and cells[0].isdigit():
+                log.warning(
+                    "%s: its first column is read as the source; a header can pick others", self
                 )
-            sides = columns
-        places = [names.index(side) for side in sides]
-        return sides, (self._tsv_pair(*row, places) for row in rows)
+            return None, (self._tsv_pair(*row, [0, 1], False) for row in chain(head, rows))
+        names = [name.lower() for name in names]
+        if not set(sides) <= set(names):
+            raise ValueError(f"{self}: --languages asks for {sides}, but no header names them")
+        places, quoted = list(map(names.index, sides)), all(map(_QUOTED.fullmatch, cells))
+        return sides, (self._tsv_pair(*row, places, quoted) for row in rows)
 
-    def _tsv_pair(self, number: int, line: str, places: list[int]) -> Pair:
+    def _tsv_pair(self, number: int, line: str, places: list[int], quoted: bool) -> Pair:
         if not line.strip():
             return "", ""
         cells = line.split("\t")
         if len(cells) <= max(places):
             raise ValueError(f"{self}, line {number}: needs a source and a target, between tabs")
-        return _unquote(cells[places[0]]), _unquote(cells[places[1]])
+        return _unquote(cells[places[0]], quoted), _unquote(cells[places[1]], quoted)
 
     def _record(self, number: int, line: str) -> dict[str, object]:
         try:
@@ -128,13 +136,15 @@ class Corpus:
         record = self._record(number, line)
         match [record.get(key) for key in keys]:
             case [str(source), str(target)]:
+                if _SURROGATE.search(source + target):
+                    raise ValueError(f"{self}, line {number}: has half of a surrogate pair")
                 return source, target
         wanted = " and ".join(map(repr, keys)) if len(keys) == 2 else "two keys"
         raise ValueError(f"{self}, line {number}: needs text under {wanted}")
 
 
-def _unquote(cell: str) -> str:
-    """Quotes are text, unless a spreadsheet has doubled them inside a pair of its own."""
-    if '""' in cell[1:-1] and _QUOTED.fullmatch(cell):
+def _unquote(cell: str, quoted: bool) -> str:
+    """Quotes are text, unless the header is quoted too, or a spreadsheet has doubled inner ones."""
+    if (quoted or '""' in cell[1:-1]) and _QUOTED.fullmatch(cell):
         return cell[1:-1].replace('""', '"')
     return cell

@@ -14,6 +14,11 @@ MAX_LINE_BYTES = 1_000_000
 DEFAULT_ENCODING = "utf-8-sig"
 STANDARD_STREAM = "-"
 
+_ODDITIES = {
+    "\r": "a lone carriage return is read as a space",
+    "\0": "a NUL is read as a space; if the file is UTF-16, pass --encoding utf-16-le",
+}
+
 log = logging.getLogger(__name__)
 
 
@@ -53,23 +58,20 @@ def _open(path: StrPath, mode: str, encoding: str) -> TextIO:
 
 
 def _lines(file: TextIO, name: str, encoding: str) -> Iterator[str]:
-    number, warned = 0, False
+    number, unseen = 0, dict(_ODDITIES)
     try:
         with file:
             while line := file.readline(MAX_LINE_BYTES + 2):
                 number += 1
                 line = line.removesuffix("\n").removesuffix("\r")
                 check_size(line, f"{name}, line {number}")
-                if "\r" in line and not warned:
-                    warned = True
-                    log.warning(
-                        "%s, line %d: a lone carriage return is read as a space", name, number
-                    )
+                for character in [c for c in unseen if c in line]:
+                    log.warning("%s, line %d: %s", name, number, unseen.pop(character))
                 yield line.replace("\r", " ")
     except UnicodeError:
         raise ValueError(
-            f"{name}: not {encoding} text; name its encoding with --encoding, "
-            "such as latin-1 or utf-16"
+            f"{name}: not {encoding} text. Convert it; or, if every input is in one encoding, "
+            "name that with --encoding, such as latin-1, utf-16 or utf-16-le"
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{name}: truncated or not a gzip file ({error})") from None

@@ -71,6 +71,8 @@ class Tokenizer:
         except (RuntimeError, ValueError) as error:
             least = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
             cause = f"its characters and the 256 bytes need {least[1]}" if least else str(error)
+            if kind == "char" and size <= 256 + END + 1:
+                cause = "the 256 bytes and the special tokens leave no room for characters"
             raise ValueError(
                 f"cannot make a {kind} vocabulary of --vocab-size {size} from this text: {cause}"
             ) from None

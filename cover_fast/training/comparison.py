@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import torch
 
 from cover_fast.evaluation import attention, paper
-from cover_fast.evaluation.scores import SIGNIFICANT, Evaluation, evaluate
+from cover_fast.evaluation.scores import MOST_LINES, SIGNIFICANT, Evaluation, evaluate
 from cover_fast.evaluation.tables import markdown
 from cover_fast.evaluation.timing import Timing, in_turns
 from cover_fast.files import write_bytes
@@ -19,6 +19,7 @@ from cover_fast.model.config import PRESETS
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.text.corpus import Corpus
 from cover_fast.training.config import TrainingConfig
+from cover_fast.training.folder import RunFolder
 from cover_fast.training.reporter import Reporter
 from cover_fast.training.run import train
 from cover_fast.training.team import join_team
@@ -55,6 +56,8 @@ class TestSet(NamedTuple):
         if not any(source.strip() and target.strip() for source, target in pairs):
             raise ValueError(f"{corpus}: no pair has text on both sides")
         name = Path(Path(corpus.paths[0]).name.removesuffix(".gz")).stem
+        if len(pairs) > MOST_LINES:
+            raise ValueError(f"{corpus}: a test set is limited to {MOST_LINES:,} lines")
         return cls(name, [source for source, _ in pairs], [target for _, target in pairs])
 
 
@@ -71,6 +74,9 @@ def compare(config: TrainingConfig, systems: Sequence[System], tests: Sequence[C
         if doubled := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"the {kind} {doubled[0]} is given twice")
     attention.check_figure_path("attention.png")
+    begun = any(RunFolder(run).work.is_dir() for p in PRESETS for run in folder.glob(f"{p}-[0-9]*"))
+    if not begun and (others := [*folder.glob("results.*"), *folder.glob("attention-*.png")]):
+        raise ValueError(f"{others[0]}: would be overwritten; choose a new or empty --output")
 
     with join_team(config.device) as team:
         for system in systems:
@@ -114,7 +120,7 @@ class Results:
                 for seed in dict.fromkeys(system.seed for system in systems)
             }
             for system, translations in attending.items():
-                translations += found[system]
+                translations += [x for x in found[system] if x.attention is not None]
             # By its length alone, so that the choice favours no system.
             words = [len(source.split()) for source in test.sources]
             row = min(range(len(words)), key=lambda i: (not words[i], abs(words[i] - _DRAWN_WORDS)))

@@ -101,7 +101,11 @@ class TrainingConfig:
     batch_tokens: int = _setting(int, 1024, "Tokens a side in a batch, padding included.")
     accumulate: int = _setting(int, 1, "Batches an update, in each process.", may_change=True)
     learning_rate: float | None = _setting(
-        float, None, "The peak rate; by default 0.002 at width 256, less if wider.", within=_ANY
+        float,
+        None,
+        "The peak rate; by default 0.002 at width 256, less if wider.",
+        within=_ANY,
+        may_change=True,
     )
     warmup_steps: int = _setting(int, 50, "Updates up to the peak rate.", within=_ANY)
     weight_decay: float = _setting(float, 0.05, "AdamW's weight decay.", within=_ANY)
@@ -110,7 +114,7 @@ class TrainingConfig:
     average_steps: int = _setting(
         int, 200, "The model is a moving average over so many updates; 0 for none.", within=_ANY
     )
-    seed: int = _setting(int, 1, "Fixes the start, the order and dropout.", within=(0, 2**32))
+    seed: int = _setting(int, 1, "Fixes the start, the order and dropout.", within=(0, 2**32 - 1))
 
     device: str | None = _setting(
         str, None, "cpu, cuda or cuda:N; by default a GPU if there is one.", may_change=True
@@ -130,9 +134,9 @@ class TrainingConfig:
                 checked = _checked(setting.name, value, **setting.metadata)
                 object.__setattr__(self, setting.name, checked)
         if self.init_from is not None:
-            for name in ("preset", "size", "hidden_size", "activation", "tokenizer", "vocab_size"):
-                if getattr(self, name) != getattr(TrainingConfig, name):
-                    raise ValueError(f"{name} cannot be set with init_from, whose model fixes it")
+            _refuse_architecture(
+                [s.name for s in fields(self) if getattr(self, s.name) != s.default]
+            )
 
     @classmethod
     def load(cls, path: StrPath | None = None, /, **overrides: Any) -> Self:
@@ -148,7 +152,12 @@ class TrainingConfig:
                     f"; {n!r}, perhaps?" for n in difflib.get_close_matches(key, names, 1)
                 )
                 raise ValueError(f"{path}: unknown key {key!r}{hint}")
-        settings = {key.replace("-", "_"): value for key, value in stored.items()} | overrides
+        settings = {key.replace("-", "_"): value for key, value in stored.items()}
+        if "epochs" in overrides:
+            settings.pop("max_steps", None)
+        settings |= overrides
+        if settings.get("init_from") is not None:
+            _refuse_architecture(settings)
         for setting in fields(cls):
             if setting.default is MISSING and setting.name not in settings:
                 raise ValueError(f"--{setting.name} is needed, or {setting.name} in a config file")
@@ -173,6 +182,12 @@ class TrainingConfig:
             s.name: getattr(self, s.name) for s in fields(self) if not s.metadata["may_change"]
         }
         return {name: list(x) if isinstance(x, tuple) else x for name, x in values.items()}
+
+
+def _refuse_architecture(given: Collection[str]) -> None:
+    for name in ("preset", "size", "hidden_size", "activation", "tokenizer", "vocab_size"):
+        if name in given:
+            raise ValueError(f"{name} cannot be set with init_from, whose model fixes it")
 
 
 def _checked(

@@ -21,11 +21,12 @@ _MARK = b"# The state of a cover_fast training run\n*\n"
 
 
 def identity_of(config: TrainingConfig, processes: int) -> dict[str, Any]:
-    """Corpora count by their content, so they can be moved."""
+    """Corpora and the model to start from count by their content, so they can be moved."""
     return config.lasting() | {
         "train": [_digest(path) for path in config.train],
         "valid": [_digest(path) for path in config.valid],
-        "init_from": config.init_from is not None,
+        "init_from": config.init_from is not None
+        and _digest(Path(config.init_from, store.WEIGHTS)),
         "accumulate times processes": config.accumulate * processes,
     }
 
@@ -84,6 +85,7 @@ class RunFolder:
             if stored != identity.get(name):
                 how = f"whose {name} is {stored}, not {identity.get(name)}"
                 how = f"on another {name} corpus" if name in ("train", "valid") else how
+                how = "from another start" if name == "init_from" else how
                 raise ValueError(
                     f"{self.path}: holds another run, {how}; "
                     "resume it with its own settings, or choose another --output"

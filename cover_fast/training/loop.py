@@ -118,8 +118,8 @@ class Loop:
             log.warning("step %d: the gradient is not finite, so the step is skipped", done)
         if self.skipped >= MOST_SKIPPED or (self.skipped > 1 and done == self.total):
             raise FloatingPointError(
-                f"the gradient was not finite in the {self.skipped} steps up to {done}; the last "
-                "checkpoint is kept. Try a lower --learning-rate, or --precision float32"
+                f"the gradient was not finite in the {self.skipped} steps up to {done}; any "
+                "earlier checkpoint is kept. Try a lower --learning-rate, or --precision float32"
             )
 
     def validation_is_due(self) -> bool:

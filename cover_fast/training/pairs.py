@@ -61,7 +61,8 @@ class Encoder:
 
     def __str__(self) -> str:
         reasons = "".join(f", {n:,} dropped {reason}" for reason, n in sorted(self.dropped.items()))
-        return f"{self.corpus}: {self.kept:,} pairs kept{reasons}"
+        name = ", ".join(filter(None, [str(self.corpus), self.corpus.direction]))
+        return f"{name}: {self.kept:,} pairs kept{reasons}"
 
 
 class Pairs:

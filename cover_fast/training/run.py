@@ -48,6 +48,8 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
         def prepare() -> Checkpoint:
             state = stack.enter_context(folder.claim(identity))
             state = state or Checkpoint(identity=identity, model=_begin(config, corpus, folder))
+            if not (folder.path / store.WEIGHTS).exists():  # so the best model is lost
+                state.best, state.stale, state.validated = None, 0, 0
             if not folder.corpus.exists():
                 tokenizers = store.load_tokenizers(folder.path, state.model)
                 encoder = Encoder(corpus, tokenizers, config.max_length)

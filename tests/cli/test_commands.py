@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from toy import NUMBER_MODEL, number_pairs, write_tsv
 
 from cover_fast import Translator, __version__, load_model
@@ -41,6 +42,11 @@ def test_a_shortlist_is_built_for_an_existing_model(run, corpus):
     assert Translator.load("model", shortlist=True).translate(["six two"]) == ["sechs zwei"]
 
 
+def test_running_out_of_memory_is_one_line(run, monkeypatch):
+    monkeypatch.setattr(Translator, "load", lambda *_, **__: torch.empty(2**60, dtype=torch.int8))
+    assert run("plot", "two", "--output", "map.png").fails_with("out of memory")
+
+
 def test_the_table(run):
     rows = json.loads(run("table", "--hidden-size", 8, "--rounds", 2, "--json").out)
     assert [row["system"] for row in rows] == ["Baseline", "Deep RNN", "CoveR"]
@@ -70,6 +76,11 @@ def test_plots_that_cannot_be_made(run):
 def test_the_comparison_runs_and_resumes(run, corpus):
     files = "--train", corpus, "--valid", corpus, "--test", corpus, "--output", "out"
     systems = "--systems", "baseline", "cover", "no-attention", "cover:2"
+    Path("out").mkdir()
+    Path("out/results.md").write_text("my notes")
+    assert run("compare", *files, *systems, *SMALL).fails_with("results.md: would be overwritten")
+    Path("out/results.md").unlink()
+
     first = run("compare", *files, *systems, *SMALL)
     assert first.status == 0
     assert first.out == Path("out/results.md").read_text("utf-8")

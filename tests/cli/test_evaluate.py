@@ -50,3 +50,8 @@ def test_a_star_marks_a_real_difference_and_names_stay_text(run):
 def test_files_of_unequal_length(run):
     Path("short").write_text("a\n" * 59)
     assert run("evaluate", "--reference", "ref", "short").fails_with("60 lines", "short has 59")
+
+
+def test_a_test_set_over_the_limit_is_refused(run):
+    Path("long").write_text("a\n" * 50_001)
+    assert run("evaluate", "--reference", "long", "long").fails_with("50,000 lines")

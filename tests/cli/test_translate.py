@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -53,6 +54,22 @@ def test_the_input_is_not_overwritten_under_any_name(translate):
     Path("link").symlink_to("in")
     assert translate("in", "--output", "link").fails_with("--output is the input")
     assert "five one" in Path("in").read_text()
+
+
+def test_the_model_is_not_overwritten(translate):
+    weights = shutil.copytree(NUMBER_MODEL, Path("model")) / "model.safetensors"
+    assert translate("in", "--model", "model", "--output", weights).fails_with("file of the model")
+    assert weights.read_bytes() == (NUMBER_MODEL / weights.name).read_bytes()
+
+
+def test_the_direction_of_a_table_is_said(run):
+    Path("a.jsonl").write_text('{"translation": {"de": "eins", "en": "one"}}')
+    assert run("score", "a.jsonl", "--model", NUMBER_MODEL).err == "a.jsonl: de to en\n"
+
+
+def test_utf_16_without_a_mark_is_named_in_a_warning(translate):
+    Path("in").write_text("one", "utf-16-le")
+    assert "--encoding utf-16-le" in translate("in").err
 
 
 def test_what_came_before_an_overlong_line_is_kept(translate):

@@ -4,6 +4,7 @@ import pytest
 import torch
 from ops.harness import KernelLog, assert_close
 from torch import nn
+from torch.nn.utils import prune
 
 from cover_fast import AdditiveAttention, ConvStack, use_backend
 
@@ -102,3 +103,14 @@ def test_nan_in_masked_memory_stays_out_of_every_gradient(device, backend):
 def test_attention_names_a_wrong_shape(query, memory, message):
     with pytest.raises(ValueError, match=message):
         AdditiveAttention(4, 6, 9)(torch.ones(query), torch.ones(memory))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("tool", ["prune", "weight_norm", "spectral_norm"])
+def test_tools_that_make_a_weight_in_a_hook_train_it(tool):
+    stack = ConvStack(6, 1)
+    [conv] = stack.convs
+    prune.identity(conv, "weight") if tool == "prune" else getattr(torch.nn.utils, tool)(conv)
+    for _ in range(2):
+        stack(torch.randn(2, 5, 6)).square().sum().backward()
+    assert all(parameter.grad.any() for parameter in conv.parameters())

@@ -9,6 +9,10 @@ PAIRS = [('"Go," he said.', "„Geh“, sagte er."), ('"Hi"', '"Hallo"'), ("007"
 TSV = "".join(f"{source}\t{target}\n" for source, target in PAIRS)
 
 
+def quoted(cell):
+    return '"{}"'.format(cell.replace('"', '""'))
+
+
 def json_lines(record):
     return "".join(f"{json.dumps(record(*pair))}\n" for pair in PAIRS)
 
@@ -29,6 +33,8 @@ def corpus(tmp_path, name, text, **options):
         ("header.tsv", f"en\tde\n{TSV}"),
         ("names.txt", f"English\tGerman\n{TSV}"),
         ("indexed.tsv", "\tsource\ttarget\n" + "".join(f"1\t{s}\t{t}\n" for s, t in PAIRS)),
+        ("ids.tsv", "sentence_id\tEN\tDE\n" + "".join(f"1\t{s}\t{t}\n" for s, t in PAIRS)),
+        ("quoted.tsv", "".join(f"{quoted(s)}\t{quoted(t)}\n" for s, t in [("en", "de"), *PAIRS])),
         ("spreadsheet.tsv", TSV.replace('"Go," he said.', '"""Go,"" he said."')),
         ("nested.jsonl", json_lines(lambda s, t: {"id": 1, "translation": {"en": s, "de": t}})),
         ("flat.jsonl.gz", json_lines(lambda s, t: {"id": 1, "source": s, "target": t})),
@@ -57,12 +63,23 @@ def test_languages_choose_the_direction(tmp_path, name, text):
         ("a.jsonl", '{"en": "one", "de": "eins"}\n\n{"en": "two"}\n'),
         ("a.jsonl", '{"en": "one", "de": "eins"}\n\n{"en": "two", "de": null}\n'),
         ("a.jsonl", '{"en": "one", "de": "eins"}\n\n{"en": "two\n'),
+        ("a.jsonl", '{"en": "one", "de": "eins"}\n\n{"en": "two", "de": "\\ud83d"}\n'),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_row_without_two_sides_is_named_by_its_line(tmp_path, name, text):
     with pytest.raises(ValueError, match=f"{name}, line 3"):
         list(corpus(tmp_path, name, text))
+
+
+@pytest.mark.parametrize("pair", [("OK", "OK"), ("no", "no"), ("Go", "Va"), ("No", "Si")], ids=str)
+def test_a_short_first_pair_is_not_a_header(tmp_path, pair):
+    assert list(corpus(tmp_path, "a.tsv", "\t".join(pair) + f"\n{TSV}")) == [pair, *PAIRS]
+
+
+def test_languages_that_no_header_names_are_an_error(tmp_path):
+    with pytest.raises(ValueError, match="no header names them"):
+        list(corpus(tmp_path, "a.tsv", TSV, languages=["de", "en"]))
 
 
 def test_a_truncated_gzip_file_is_named(tmp_path):

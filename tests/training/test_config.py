@@ -9,9 +9,11 @@ RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.toml"))
 
 
 def test_flags_override_a_file_as_windows_saves_it(tmp_path):
-    (path := tmp_path / "run.toml").write_bytes(b"\xef\xbb\xbfbatch-tokens = 7\r\nseed = 2\r\n")
-    config = TrainingConfig.load(path, seed=3, **FILES)
-    assert (config.batch_tokens, config.seed) == (7, 3)
+    (path := tmp_path / "run.toml").write_bytes(
+        b"\xef\xbb\xbfbatch-tokens = 7\r\nseed = 2\r\nmax_steps = 9"
+    )
+    config = TrainingConfig.load(path, seed=3, epochs=1, **FILES)
+    assert (config.batch_tokens, config.seed, config.max_steps) == (7, 3, None)
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,7 @@ def test_flags_override_a_file_as_windows_saves_it(tmp_path):
         ("dropout = nan", "dropout must be at least 0"),
         ("preset = 'covers'", "preset must be one of baseline, cover"),
         ("init_from = 'a'\nhidden_size = 8", "hidden_size cannot be set with init_from"),
+        ("init_from = 'a'\npreset = 'cover'", "preset cannot be set with init_from"),
         ("epochs: 3", "run.toml: not a TOML file"),
     ],
 )

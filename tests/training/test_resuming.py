@@ -141,7 +141,7 @@ def test_one_nan_gradient_is_skipped_and_logged(tmp_path, at_each_batch, caplog)
 def test_nan_that_persists_ends_the_run_and_keeps_the_checkpoint(tmp_path, at_each_batch, steps):
     at_each_batch(lambda number, loss: loss * torch.nan if number > 5 else loss)
     config = number_run(tmp_path, max_steps=steps, validate_every=4)
-    with pytest.raises(FloatingPointError, match="the last checkpoint is kept"):
+    with pytest.raises(FloatingPointError, match="checkpoint is kept"):
         train(config, quiet=True)
     assert step_of(config) == 4
     assert all(x.isfinite().all() for x in load_model(config.output).parameters())
@@ -164,6 +164,14 @@ def test_a_folder_with_other_files_or_another_run_is_refused(tmp_path):
     ):
         train(config)
     assert contents(tmp_path) == before
+
+
+def test_a_model_that_was_deleted_is_written_again(tmp_path):
+    config = number_run(tmp_path, validate_every=1, learning_rate=0)
+    assert train(config, quiet=True).step == 1
+    Path(config.output, "model.safetensors").unlink()
+    assert train(config, quiet=True).step == 8
+    assert load_model(config.output).config.hidden_size == 8
 
 
 def test_a_truncated_checkpoint_is_named(tmp_path):

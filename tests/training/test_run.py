@@ -65,6 +65,8 @@ def test_fine_tuning_starts_from_the_given_model(tmp_path):
     assert train(config, quiet=True).bleu > 90
     before, after = (load_model(f).embedding.weight for f in (NUMBER_MODEL, config.output))
     assert 0 < (before - after).abs().max() < 0.1
+    with pytest.raises(ValueError, match="from another start"):
+        train(replace(config, init_from=config.output))
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
