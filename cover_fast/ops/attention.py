@@ -1,5 +1,6 @@
 """Additive attention: its checks, its choice of kernel and its autograd rule."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -42,6 +43,12 @@ def additive_attention(
     Returns:
         The context [B, Q, D] and the weights [B, Q, T], both differentiable.
     """
+    if kernels.is_cpu_inference("additive_attention", query, backend):
+        # On one decoding step, the checks below and autograd's wrapper take as long as the kernel.
+        # The kernel has checks of its own, and what they refuse is converted or explained below.
+        with suppress(RuntimeError, ValueError), torch._C._AutoDispatchBelowAutograd():
+            return families.CPU.ops.additive_attention.default(query, keys, values, v, mask)
+
     check_shape("query", query, "B", "Q", "A")
     batch, _, width = query.shape
     check_shape("keys", keys, batch, "T", width)

@@ -52,6 +52,18 @@ def needs_reference(backend: str | None) -> bool:
     )
 
 
+def is_cpu_inference(op: str, like: object, backend: str | None) -> bool:
+    """Whether the CPU kernel of `op` serves `like` as it is, with nothing to record or to trace."""
+    return (
+        not (torch.compiler.is_compiling() or torch.is_grad_enabled())
+        and isinstance(like, Tensor)
+        and like.is_cpu
+        and like.dtype in CPU.dtypes
+        and SERVING["cpu"][op] == (CPU,)
+        and not (CPU.problem or needs_reference(backend))
+    )
+
+
 def choose(op: str, like: Tensor, backend: str | None) -> Any:
     """The namespace whose `op` serves tensors such as `like`, or None for the reference."""
     if needs_reference(backend) or like.is_meta:

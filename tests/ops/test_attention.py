@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ops.harness import LAYOUTS, assert_close, assert_matches_reference, differentiate
+from ops.harness import LAYOUTS, KernelLog, assert_close, assert_matches_reference, differentiate
 
 from cover_fast import ops
 
@@ -39,6 +39,27 @@ def test_it_is_bahdanaus_formula(target):
         energies = torch.stack([v.dot(torch.tanh(s + key)).exp() for key in keys])
         assert_close(weights[0, i], energies / energies.sum())
         assert_close(context[0, i], energies @ values / energies.sum())
+
+
+def test_inference_runs_the_same_kernel(target):
+    inputs, mask = draw(target, 2, 3, 4, 5, 6), masks("xx.x", "x...")
+    expected = attention(mask)(*(x.requires_grad_() for x in inputs))
+    with torch.no_grad(), KernelLog() as log:
+        actual = attention(mask)(*inputs)
+    assert log.seen == {f"{target.family}.additive_attention"} - {"reference.additive_attention"}
+    assert all(map(torch.equal, actual, expected))
+    assert not any(x.requires_grad for x in actual)
+
+
+def test_inference_under_autocast_takes_mixed_dtypes():
+    query, keys, values, v = (
+        torch.randn(1, 2, 4),
+        *torch.randn(2, 1, 3, 4).bfloat16(),
+        torch.ones(4),
+    )
+    with torch.no_grad(), torch.autocast("cpu"):
+        actual = ops.additive_attention(query, keys, values, v, backend="fused")
+    assert_close(actual, ops.additive_attention(query, keys.float(), values.float(), v))
 
 
 def test_drawn_shapes(family):
@@ -183,8 +204,9 @@ def test_the_sums_are_not_kept_for_the_backward_pass(family):
     ],
 )
 @pytest.mark.parametrize("backend", ["fused", "reference"])
-def test_mistakes_are_named(backend, change, message):
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+def test_mistakes_are_named(mode, backend, change, message):
     shapes = {"query": (2, 3, 5), "keys": (2, 4, 5), "values": (2, 4, 7), "v": (5,)}
     good = {name: torch.ones(shape) for name, shape in shapes.items()}
-    with pytest.raises(ValueError, match=message):
+    with mode(), pytest.raises(ValueError, match=message):
         ops.additive_attention(**good | change, backend=backend)
