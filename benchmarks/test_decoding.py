@@ -89,7 +89,7 @@ def everyday_sentences(count):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(("batch", "count"), [(1, 25), (64, 400)])
+@pytest.mark.parametrize(("batch", "count"), [(1, 20), (64, 256)])
 def test_bundled_model(race, batch, count, mode):
     precision, listed = MODES[mode]
     with use_backend("reference"):

@@ -9,6 +9,7 @@ import torch
 from report import Row
 
 from cover_fast import ConvStack, ops
+from cover_fast.evaluation.timing import seconds
 
 WIDTHS = pytest.mark.parametrize("width", [1000, 256])
 
@@ -34,7 +35,8 @@ def contest(race, name, width, backward, ours, eager, leaves):
             # Rounding flips ReLU's gradient for the few sums that are near zero.
             assert (got - expected).norm() <= (1e-2 if backward else 1e-5) * expected.norm()
     table = f"Width {width}, forward" + " and backward" * backward
-    race(table, name, ours, rivals, rounds=11, warm=True)
+    short = seconds(rivals["eager"]) < 0.05
+    race(table, name, ours, rivals, rounds=31 if short else 5, warm=short)
 
 
 @WIDTHS
