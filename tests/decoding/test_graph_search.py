@@ -66,7 +66,7 @@ def test_it_equals_the_reference_search(preset, beam):
 
 
 @pytest.mark.parametrize("listed", [False, True], ids=["whole", "shortlist"])
-@pytest.mark.parametrize("family", ["triton", "cuda"])
+@pytest.mark.parametrize("family", [pytest.param("triton", marks=pytest.mark.slow), "cuda"])
 def test_on_the_kernels_it_equals_the_reference_search(family, listed):
     model, sources = model_that_ends(vocabulary=1100), random_sources(5, 2)
     model.decoder.output_bias.data[END] += 3

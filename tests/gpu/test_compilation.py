@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,10 @@ def check_triton_cases(*cases):
 
 def test_triton_compiles_once_for_all_lengths_in_every_dtype():
     dtypes = "float32", "float16", "bfloat16"
-    check_triton_cases(*(f"{sm}:{dtype}:1000" for sm in (80, 90) for dtype in dtypes))
+    halves = [[f"{sm}:{dtype}:1000" for dtype in dtypes] for sm in (80, 90)]
+    with ThreadPoolExecutor() as pool:
+        for half in [pool.submit(check_triton_cases, *cases) for cases in halves]:
+            half.result()
 
 
 @pytest.mark.slow

@@ -69,7 +69,11 @@ def test_40_steps_equal_17_and_23(tmp_path, at_each_batch, settings):
     assert_ends_as_if_left_alone(config)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL],
+    ids=str,
+)
 def test_a_real_process_is_killed(tmp_path, number):
     config = number_run(tmp_path, max_steps=100)
     flags = [*flags_of(config), "--threads", str(torch.get_num_threads())]
