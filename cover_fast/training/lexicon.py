@@ -17,7 +17,7 @@ from cover_fast.text.corpus import Corpus
 from cover_fast.training.pairs import Encoder, Pairs
 
 PER_TOKEN = 50
-_MOST_PAIRS, _MOST_CELLS = 300_000, 4_000_000  # in all, and at a time
+_MOST_TOKENS, _MOST_CELLS = 8_000_000, 4_000_000  # a side in all, and at a time
 
 Ints = NDArray[np.int64]
 
@@ -28,14 +28,16 @@ def build_shortlist(
     """By default a sixteenth of the vocabulary counts as frequent, but from 100 to 750 tokens."""
     sources, targets = config.source_vocab_size, config.target_vocab_size
     frequent = min(max(targets // 16, 100), 750) if frequent is None else frequent
-    rows = np.arange(0, len(pairs), -(-len(pairs) // _MOST_PAIRS))
-    source_pair, source = _occurrences(pairs, rows, 0, sources)
-    target_pair, target = _occurrences(pairs, rows, 1, targets)
+    sample = pairs.sample(int(_MOST_TOKENS / pairs.lengths.mean()))
+    source_sizes, source = _occurrences(pairs, sample, 0, sources)
+    target_sizes, target = _occurrences(pairs, sample, 1, targets)
+    places = np.arange(len(source_sizes), dtype=np.int32)
+    source_pair, target_pair = places.repeat(source_sizes), places.repeat(target_sizes)
     counts = np.bincount(target, minlength=targets)
     common = np.argsort(-counts, kind="stable")[:frequent]
 
     rare = ~np.isin(target, common)
-    target, sizes = target[rare], np.bincount(target_pair[rare], minlength=len(rows))
+    target, sizes = target[rare], np.bincount(target_pair[rare], minlength=len(places))
     starts = sizes.cumsum() - sizes
     translations = np.full((sources, min(per_token, targets)), PAD, np.int32)
     parts = 1 + int(sizes[source_pair].sum()) // _MOST_CELLS
@@ -67,10 +69,15 @@ def _ranges(starts: Ints, sizes: Ints) -> Ints:
     return np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
 
 
-def _occurrences(pairs: Pairs, rows: Ints, side: int, vocabulary: int) -> tuple[Ints, Ints]:
-    """Each token that a sentence has, once: its place in `rows`, in order, and its id."""
-    sizes = pairs.lengths[rows, side].astype(np.int64)
-    keys = np.repeat(np.arange(len(rows)) * vocabulary, sizes)
-    keys += pairs.ids[_ranges(pairs.starts[rows, side], sizes)]
-    keys.sort()
-    return np.divmod(keys[np.append(True, keys[1:] != keys[:-1])], vocabulary)
+def _occurrences(pairs: Pairs, sample: list[Ints], side: int, vocabulary: int) -> tuple[Ints, Ints]:
+    """How many different tokens each sentence has, and those tokens, sentence after sentence."""
+    counts, tokens = [], []
+    for rows in sample:
+        sizes = pairs.lengths[rows, side].astype(np.int64)
+        keys = np.repeat(np.arange(len(rows)) * vocabulary, sizes)
+        keys += pairs.ids_at(_ranges(pairs.starts[rows, side], sizes))
+        keys.sort()
+        places, ids = np.divmod(keys[np.append(True, keys[1:] != keys[:-1])], vocabulary)
+        counts.append(np.bincount(places))
+        tokens.append(ids)
+    return np.concatenate(counts), np.concatenate(tokens)

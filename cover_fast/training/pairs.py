@@ -66,10 +66,13 @@ class Encoder:
 
 
 class Pairs:
-    """`ids` holds each source and then its target. `lengths` [N, 2] counts end tokens too."""
+    """`ids`, an array or a file, has each source and then its target, with their end tokens.
 
-    def __init__(self, ids: NDArray[np.int32], lengths: NDArray[np.int32]) -> None:
-        self.ids, self.lengths = ids, lengths
+    `lengths` and `starts` are [N, 2].
+    """
+
+    def __init__(self, ids: NDArray[np.int32] | Path, lengths: NDArray[np.int32]) -> None:
+        self._ids, self.lengths = ids, lengths
         self.starts = (lengths.cumsum(dtype=np.int64) - lengths.ravel()).reshape(-1, 2)
 
     @classmethod
@@ -98,11 +101,21 @@ class Pairs:
             data = np.memmap(path, np.int32, "r")
             end = len(data) - 1 - 2 * int(data[-1])
             if 0 < end < len(data) and data[end:-1].sum(dtype=np.int64) == end:
-                return cls(data[:end], np.array(data[end:-1]).reshape(-1, 2))
+                return cls(path.absolute(), np.array(data[end:-1]).reshape(-1, 2))
         raise ValueError(f"{path}: damaged; delete it, and the corpus is tokenized again")
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    def ids_at(self, positions: NDArray[np.int64]) -> NDArray[np.int32]:
+        # A map that stayed open would come to hold the whole corpus in the process's memory.
+        ids = np.memmap(self._ids, np.int32, "r") if isinstance(self._ids, Path) else self._ids
+        return np.asarray(ids[positions])
+
+    def sample(self, most: int) -> list[NDArray[np.int64]]:
+        """Up to `most` evenly spaced rows, in parts that are small enough to read at once."""
+        rows = np.arange(0, len(self), -(-len(self) // most))
+        return np.array_split(rows, -(-len(rows) // 4096))
 
     def padded(self, rows: NDArray[np.int64], device: torch.device) -> tuple[Tensor, Tensor]:
         """The sources [B, S] and the targets [B, T] of these pairs."""
@@ -110,7 +123,7 @@ class Pairs:
         def side(i: int) -> Tensor:
             lengths = self.lengths[rows, i, None]
             steps = np.arange(lengths.max())
-            ids = self.ids[self.starts[rows, i, None] + np.minimum(steps, lengths - 1)]
+            ids = self.ids_at(self.starts[rows, i, None] + np.minimum(steps, lengths - 1))
             return torch.from_numpy(np.where(steps < lengths, ids, PAD)).to(device, torch.int64)
 
         return side(0), side(1)
@@ -121,8 +134,7 @@ class Pairs:
     def target_counts(self, vocabulary: int) -> Tensor:
         """How often each target token occurs, in up to 100,000 evenly spaced pairs."""
         counts = torch.zeros(vocabulary)
-        rows = np.arange(0, len(self), -(-len(self) // 100_000))
-        for some in np.array_split(rows, -(-len(rows) // 4096)):
-            _, target = self.padded(some, counts.device)
+        for rows in self.sample(100_000):
+            _, target = self.padded(rows, counts.device)
             counts += target[target != PAD].bincount(minlength=vocabulary)
         return counts
