@@ -1,6 +1,7 @@
 """What every test gets: a seed, quick and repeatable hypothesis runs, and a choice of device."""
 
 import os
+import signal
 import zlib
 
 import pytest
@@ -10,6 +11,9 @@ from hypothesis import HealthCheck, settings
 # Without a GPU, Triton's interpreter runs the kernels. Triton reads this when it is imported.
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+# A shell starts its background jobs with Ctrl-C ignored, and some tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "quick",
