@@ -16,6 +16,9 @@ KINDS = {"subword": "bpe", "word": "word", "char": "char"}
 # Sentencepiece writes a space as U+2581, so a real U+2581 travels as a noncharacter.
 SPACE_MARK, _STAND_IN = "\u2581", "\ufdd0"
 
+# What word processors make of plain punctuation. As bytes, these derail a model.
+_TYPOGRAPHIC = {'"': "\u201c\u201d\u201e", "'": "\u2018", "-": "\u2013\u2014", "...": "\u2026"}
+
 
 def clean(text: str) -> str:
     """NFC, on one line, with single plain spaces. Nothing else is rewritten."""
@@ -46,6 +49,12 @@ class Tokenizer:
         self.proto, self.is_source = proto, is_source
         self._model = sentencepiece.SentencePieceProcessor()
         self._model.LoadFromSerializedProto(proto)
+        self._plainer = {
+            ord(mark): plain
+            for plain, marks in _TYPOGRAPHIC.items()
+            for mark in marks
+            if is_source and self._has(plain[0]) and not self._has(mark)
+        }
 
     @classmethod
     def train(cls, sentences: Iterable[str], kind: str, size: int, *, is_source: bool) -> Self:
@@ -81,8 +90,12 @@ class Tokenizer:
     def __len__(self) -> int:
         return self._model.get_piece_size()
 
+    def _has(self, piece: str) -> bool:
+        return self._model.piece_to_id(piece) != UNKNOWN
+
     def encode(self, text: str) -> list[int]:
-        return self._model.encode(_prepare(text, self.is_source))
+        plain = text if text.isascii() else text.translate(self._plainer)
+        return self._model.encode(_prepare(plain, self.is_source))
 
     def decode(self, ids: Sequence[int]) -> str:
         return clean(self._model.decode(list(ids)).replace(_STAND_IN, SPACE_MARK)) if ids else ""

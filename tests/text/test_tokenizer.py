@@ -37,6 +37,15 @@ def test_forms_that_look_alike_are_one_source():
     assert source.encode(typed) == source.encode(TEXT[0])
 
 
+def test_a_source_reads_typographic_marks_as_plain_ones_unless_it_has_them():
+    plain, typographic = '"the cat" - the...', "\u201cthe cat\u201d \u2013 the\u2026"
+    source, target = (Tokenizer.train([plain], "subword", 400, is_source=x) for x in (True, False))
+    assert source.encode(typographic) == source.encode(plain)
+    knowing = Tokenizer.train([plain, typographic], "subword", 400, is_source=True)
+    for tokenizer in target, knowing:
+        assert tokenizer.decode(tokenizer.encode(typographic)) == typographic
+
+
 def test_words_are_the_most_frequent_and_the_rest_are_unknown():
     words = Tokenizer.train(TEXT, "word", END + 3, is_source=False)
     assert words.encode("the cat")[1] == UNKNOWN
