@@ -1,6 +1,6 @@
 import pytest
 
-from cover_fast import Translator
+from cover_fast import TrainingConfig, Translator, train
 from cover_fast.translator import BUNDLED_MODEL
 
 # Each has one natural translation, or a word that every good one has.
@@ -17,6 +17,14 @@ def test_it_translates_everyday_sentences(options):
     translations = Translator.load(**options).translate(list(EXPECTED))
     for translation, expected in zip(translations, EXPECTED.values(), strict=True):
         assert expected in translation
+
+
+def test_its_shortlist_survives_fine_tuning_on_a_small_corpus(tmp_path):
+    (corpus := tmp_path / "corpus.tsv").write_text("Tom sleeps.\tTom pennt.\n" * 20)
+    files = {"train": [corpus], "valid": [corpus], "output": tmp_path / "tuned"}
+    train(TrainingConfig(**files, init_from=BUNDLED_MODEL, max_steps=1), quiet=True)
+    tuned = Translator.load(files["output"], shortlist=True)
+    assert tuned.translate(["Where is the station?"]) == ["Wo ist der Bahnhof?"]
 
 
 def test_it_is_small_and_carries_its_credit():

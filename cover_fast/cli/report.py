@@ -13,6 +13,7 @@ from cover_fast.evaluation.paper import SpeedTable, paper_models
 from cover_fast.ops import kernels
 from cover_fast.ops.backend import resolve_backend
 from cover_fast.ops.devices import checked_device
+from cover_fast.translator import BUNDLED_MODEL
 
 
 def info(as_json: Json = False) -> None:
@@ -24,6 +25,7 @@ def info(as_json: Json = False) -> None:
         "platform": f"{platform.system()} {platform.machine()}",
         "threads": torch.get_num_threads(),
         "backend": resolve_backend(),
+        "bundled_model": str(BUNDLED_MODEL),
     }
     rows = kernels.report()
     lines = [f"{name}: {value}" for name, value in facts.items()]

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from cover_fast import store
+from cover_fast.decoding.shortlist import Shortlist
 from cover_fast.model.config import ModelConfig
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.text.corpus import Corpus
@@ -56,8 +57,7 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
                 Pairs.write(encoder, folder.corpus)
                 reporter.say(str(encoder))
             if not state.step:
-                shortlist = build_shortlist(Pairs.open(folder.corpus), state.model)
-                store.save_shortlist(shortlist, folder.path)
+                store.save_shortlist(_shortlist(config, folder, state.model), folder.path)
             return state
 
         state = team.from_leader(prepare)
@@ -108,6 +108,18 @@ def _begin(config: TrainingConfig, corpus: Corpus, folder: RunFolder) -> ModelCo
     store.save_tokenizers(tokenizers, folder.path)
     source, target = map(len, tokenizers)
     return replace(model, source_vocab_size=source, target_vocab_size=target)
+
+
+def _shortlist(config: TrainingConfig, folder: RunFolder, model: ModelConfig) -> Shortlist:
+    """A fine-tuned model keeps its parent's candidates too, of which a small corpus has few."""
+    own = build_shortlist(Pairs.open(folder.corpus), model)
+    if config.init_from is None or not Path(config.init_from, store.SHORTLIST).exists():
+        return own
+    parent = store.load_shortlist(Path(config.init_from), model)
+    return Shortlist(
+        torch.cat([parent.frequent, own.frequent]).unique(),
+        torch.cat([parent.translations, own.translations], dim=1),
+    )
 
 
 def _learner(
