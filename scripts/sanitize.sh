@@ -10,7 +10,8 @@ cd "$copy"
 rm -f cover_fast/*.so
 
 flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
-COVER_FAST_BUILD_CUDA=0 CXX="g++ $flags" LDFLAGS=$flags python setup.py --quiet build_ext --inplace >build.log 2>&1 ||
+COVER_FAST_BUILD_CUDA=0 CXX=g++ CXXFLAGS=$flags LDFLAGS=$flags \
+    python setup.py --quiet build_ext --inplace >build.log 2>&1 ||
     { cat build.log; exit 1; }
 grep -q __asan_report cover_fast/_cpu*.so
 
