@@ -36,8 +36,10 @@ def check_one_device(*tensors: Tensor | None) -> None:
 
 def is_exporting() -> bool:
     """Whether a graph is being made that will leave this process."""
-    # Not torch.compiler.is_exporting(), which in torch 2.11 is true under torch.compile too.
-    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
+    # In torch 2.11, is_exporting() is true under torch.compile too. Newer releases lack its flag.
+    if hasattr(torch.compiler, "_is_exporting_flag"):
+        return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()
 
 
 def is_autocasting(device: torch.device) -> bool:
