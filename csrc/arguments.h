@@ -19,7 +19,7 @@ using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using Shape = torch::headeronly::IntHeaderOnlyArrayRef;
 
-// Reaches Python as a ValueError.
+// Reaches Python as a ValueError, or under torch 2.16 as a RuntimeError.
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
   std::ostringstream message;

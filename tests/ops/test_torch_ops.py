@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+REFUSAL = ValueError, RuntimeError  # which of them depends on torch's version
+
 OPS = ["conv_layer", "conv_layer_backward", "additive_attention", "additive_attention_backward"]
 
 
@@ -34,9 +36,9 @@ def test_every_wrong_tensor_is_refused(family, op):
     for name, x in good.items():
         if isinstance(x, torch.Tensor):
             for wrong in (x[None], x.double()):
-                with pytest.raises(ValueError, match=rf"\b{name} must .* got"):
+                with pytest.raises(REFUSAL, match=rf"\b{name} must .* got"):
                     kernel(**good | {name: wrong})
-            with pytest.raises(ValueError, match=r"must have shape \[.*\], got \[.*\]"):
+            with pytest.raises(REFUSAL, match=r"must have shape \[.*\], got \[.*\]"):
                 kernel(**good | {name: x[1:]})
 
 
@@ -46,15 +48,15 @@ def test_a_tensor_on_another_device_is_refused(family, op):
     others = ["meta", "cpu"] if family.device == "cuda" else ["meta"]
     for name, x in good.items():
         for other in others if isinstance(x, torch.Tensor) else []:
-            with pytest.raises(ValueError, match=r"must be on "):
+            with pytest.raises(REFUSAL, match=r"must be on "):
                 kernel(**good | {name: x.to(other)})
 
 
 def test_an_even_kernel_or_an_unknown_activation_is_refused(family):
     good = arguments(family, "conv_layer")
-    with pytest.raises(ValueError, match="weight must have an odd kernel size, got 2"):
+    with pytest.raises(REFUSAL, match="weight must have an odd kernel size, got 2"):
         family.ops.conv_layer(**good | {"weight": good["weight"][..., :2]})
-    with pytest.raises(ValueError, match=r"activation must be one of .* got 'gelu'"):
+    with pytest.raises(REFUSAL, match=r"activation must be one of .* got 'gelu'"):
         family.ops.conv_layer(**good | {"activation": "gelu"})
 
 
@@ -64,7 +66,7 @@ def test_lengths_out_of_range_are_refused_on_the_cpu_and_clamped_on_a_gpu(family
     good, kernel = arguments(family, op), getattr(family.ops, op)
     lengths = torch.tensor(lengths, device=family.device)
     if family.family == "cpu":
-        with pytest.raises(ValueError, match="lengths must be between 0 and 4, got"):
+        with pytest.raises(REFUSAL, match="lengths must be between 0 and 4, got"):
             kernel(**good | {"lengths": lengths})
     else:
         actual, expected = (kernel(**good | {"lengths": n}) for n in (lengths, lengths.clamp(0, 4)))
