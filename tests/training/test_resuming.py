@@ -145,7 +145,7 @@ def test_one_nan_gradient_is_skipped_and_logged(tmp_path, at_each_batch, caplog)
 def test_nan_that_persists_ends_the_run_and_keeps_the_checkpoint(tmp_path, at_each_batch, steps):
     at_each_batch(lambda number, loss: loss * torch.nan if number > 5 else loss)
     config = number_run(tmp_path, max_steps=steps, validate_every=4)
-    with pytest.raises(FloatingPointError, match="checkpoint is kept"):
+    with pytest.raises(FloatingPointError, match="any earlier checkpoint is kept"):
         train(config, quiet=True)
     assert step_of(config) == 4
     assert all(x.isfinite().all() for x in load_model(config.output).parameters())
