@@ -10,6 +10,7 @@ from report import Row
 from stock import Stock
 
 from cover_fast import ConvStack, Engine, ModelConfig, Seq2Seq, ops
+from cover_fast.decoding.pytorch import flatten_weights
 from cover_fast.evaluation import paper
 from cover_fast.model.config import END
 from cover_fast.model.seq2seq import pad_ids
@@ -49,6 +50,7 @@ def cover():
 
 def stock_search(model, sources, compiled=False):
     rival = Stock(model.to(DTYPE))
+    flatten_weights(rival.encoder.lstm)  # as ours is; torch alone would not, in bfloat16
     step = rival.decoder
     if compiled:  # and under CUDA graphs, as ours is
         step = torch.compile(step, mode="reduce-overhead", dynamic=False)

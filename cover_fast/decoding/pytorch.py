@@ -49,14 +49,14 @@ def _snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str) -> Seq2Seq:
     weights = {name: x.detach().to(dtype, copy=True) for name, x in model.state_dict().items()}
     copy = Seq2Seq.skeleton(model.config)
     copy.load_state_dict(weights, assign=True)
-    _flatten(copy.requires_grad_(False).encoder)
+    flatten_weights(copy.requires_grad_(False).encoder)
     copy.encoder.convs.backend = backend
     if copy.decoder.attention is not None:
         copy.decoder.attention.backend = backend
     return copy.eval()
 
 
-def _flatten(lstm: nn.LSTM) -> None:
+def flatten_weights(lstm: nn.LSTM) -> None:
     """Lays the weights out for cuDNN, which would otherwise copy them at every call.
 
     `flatten_parameters` passes over bfloat16, so those go through it as float16 of the same bits.
