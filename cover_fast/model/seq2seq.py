@@ -1,5 +1,6 @@
 """The translation model: CoveR and the systems that it is compared with."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,9 @@ from cover_fast.model.packed_lstm import State
 from cover_fast.ops import sweeps
 from cover_fast.ops.arguments import check_shape
 from cover_fast.ops.reference import length_mask
+
+# Biases of the input, forget, cell and output gates that keep a signal's scale and its detail.
+_PASSING_GATES = 0.5, -3.0, 0.0, 0.5
 
 
 class Bridge(nn.Module):
@@ -98,6 +102,12 @@ class Seq2Seq(nn.Module):
                 if name.startswith("encoder.weight_ih") and "_l0" not in name:
                     gain = 3
                 nn.init.normal_(parameter, std=gain * parameter[0].numel() ** -0.5)
+        # A half-open forget gate blends each position with the last, and five such layers blur a
+        # sentence past what attention can tell apart. So those above the second start with it shut.
+        for name, bias in self.encoder.named_parameters():
+            if (layer := re.match(r"bias_ih_l(\d+)", name)) and int(layer[1]) >= 2:
+                for gate, value in zip(bias.detach().chunk(4), _PASSING_GATES, strict=True):
+                    nn.init.constant_(gate, value)
 
     def encode(self, source: Tensor) -> tuple[Memory, State]:
         """The memory of `source` [B, S], and the decoder's first state [L, B, H]."""

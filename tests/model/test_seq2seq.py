@@ -18,6 +18,22 @@ def test_parameter_counts(preset, millions):
     assert round(sum(p.numel() for p in model.parameters()) / 1e6) == millions
 
 
+def test_a_new_deep_encoder_keeps_as_much_of_the_sentence_as_a_shallow_one():
+    sizes = {"embedding_size": 128, "hidden_size": 128}
+    sizes |= {"source_vocab_size": 1000, "target_vocab_size": 10}
+
+    def scale_and_blur(preset):
+        torch.manual_seed(0)
+        model = Seq2Seq(ModelConfig.preset(preset, **sizes)).eval()
+        states, _ = model.encoder(model.embedding(torch.randint(4, 1000, (16, 20))))
+        states = states - states.mean((0, 1))
+        return states.std(), F.cosine_similarity(states[:, 1:], states[:, :-1], dim=2).mean()
+
+    deep, shallow = scale_and_blur("deep-rnn"), scale_and_blur("baseline")
+    assert deep[0] > 0.7 * shallow[0]
+    assert deep[1] < shallow[1] + 0.05
+
+
 def batch(device="cpu"):
     return pad_ids(random_sources(3, 9, 1, 6), device), pad_ids(random_sources(7, 2, 5, 7), device)
 
