@@ -33,7 +33,7 @@ def files(folder: str, *patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in Path(folder).rglob(pattern))
 
 
-def extension(name: str, *flags: str) -> Extension:
+def extension(name: str, sources: list[str], *flags: str) -> Extension:
     # As system headers, so that warnings are about our code alone. pybind11 comes first, since the
     # copy in torch 2.11 refuses to compile beside the stable ABI.
     folders = [pybind11.get_include(), *cpp_extension.include_paths()]
@@ -41,7 +41,7 @@ def extension(name: str, *flags: str) -> Extension:
     user_flags = shlex.split(os.environ.get("CXXFLAGS", ""))
     return Extension(
         f"cover_fast._{name}",
-        files(f"csrc/{name}", "*.cpp"),
+        [file for folder in sources for file in files(f"csrc/{folder}", "*.cpp")],
         depends=files("csrc", "*.h"),
         include_dirs=[str(Path("csrc").resolve())],
         library_dirs=cpp_extension.library_paths(),
@@ -57,8 +57,8 @@ def extensions(nvcc: str | None) -> list[Extension]:
     if sys.platform == "win32" or shutil.which(compiler) is None:
         note("found neither GCC nor Clang; building without kernels")
         return []
-    cpu = extension("cpu")
-    return [cpu, extension("cuda", "-DUSE_CUDA")] if nvcc else [cpu]
+    cpu = extension("cpu", ["kernels", "engine", "ops"])
+    return [cpu, extension("cuda", ["cuda"], "-DUSE_CUDA")] if nvcc else [cpu]
 
 
 def find_nvcc() -> str | None:

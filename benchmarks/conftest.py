@@ -7,7 +7,7 @@ import torch
 from report import Report, Row
 
 from cover_fast import ModelConfig, Seq2Seq, use_backend
-from cover_fast.evaluation.timing import Timing, seconds
+from cover_fast.experiments.timing import Timing, seconds
 
 REPORT = pytest.StashKey[Report]()
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 
 from cover_fast import ModelConfig, _cpu
-from cover_fast.evaluation.paper import BEAM_SIZE, SOURCE_LENGTH, TARGET_LENGTH
-from cover_fast.evaluation.timing import Work, seconds
+from cover_fast.experiments.paper import BEAM_SIZE, SOURCE_LENGTH, TARGET_LENGTH
+from cover_fast.experiments.timing import Work, seconds
 
 _DEPTH, _BEYOND_CACHES = 1024, 256_000_000
 

@@ -16,7 +16,7 @@ from stock import Stock, beam_search
 from torch import Tensor
 
 from cover_fast import Seq2Seq
-from cover_fast.evaluation.paper import BEAM_SIZE, SOURCE_LENGTH, TARGET_LENGTH
+from cover_fast.experiments.paper import BEAM_SIZE, SOURCE_LENGTH, TARGET_LENGTH
 
 Sources = list[list[int]]
 Search = Callable[[], list[int]]

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from cover_fast.evaluation.paper import SpeedTable
 from cover_fast.evaluation.tables import markdown
-from cover_fast.evaluation.timing import Timing
+from cover_fast.experiments.paper import SpeedTable
+from cover_fast.experiments.timing import Timing
 from cover_fast.ops import kernels
 
 

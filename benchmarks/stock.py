@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from cover_fast import Seq2Seq
-from cover_fast.model.config import END, PAD, START
+from cover_fast.config import END, PAD, START
 
 
 def conv_stack(x: Tensor, convs: Sequence[nn.Module], mask: Tensor | None) -> Tensor:

@@ -11,8 +11,8 @@ from report import Row
 from stock import Stock
 
 from cover_fast import Engine, Translator, load_model, save_model, use_backend
-from cover_fast.evaluation import paper
-from cover_fast.evaluation.timing import seconds
+from cover_fast.experiments import paper
+from cover_fast.experiments.timing import seconds
 
 MODES = {
     "float32": ("float32", False),

@@ -10,9 +10,9 @@ from report import Row
 from stock import Stock
 
 from cover_fast import ConvStack, Engine, ModelConfig, Seq2Seq, ops
-from cover_fast.decoding.pytorch import flatten_weights
-from cover_fast.evaluation import paper
-from cover_fast.model.config import END
+from cover_fast.config import END
+from cover_fast.decoding.pytorch.search import flatten_weights
+from cover_fast.experiments import paper
 from cover_fast.model.seq2seq import pad_ids
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

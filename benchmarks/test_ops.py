@@ -9,7 +9,7 @@ import torch
 from report import Row
 
 from cover_fast import ConvStack, ops
-from cover_fast.evaluation.timing import seconds
+from cover_fast.experiments.timing import seconds
 
 WIDTHS = pytest.mark.parametrize("width", [1000, 256])
 

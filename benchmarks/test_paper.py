@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from stock import Stock
 
-from cover_fast.evaluation import paper
+from cover_fast.experiments import paper
 
 
 def test_table(report):

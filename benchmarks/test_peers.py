@@ -7,7 +7,7 @@ import peers
 import pytest
 
 from cover_fast import Engine
-from cover_fast.evaluation import paper
+from cover_fast.experiments import paper
 
 PEERS = {
     "torch.compile, float32": peers.compiled,

@@ -9,7 +9,7 @@ from report import Row
 from stock import Stock
 
 from cover_fast import ModelConfig, Seq2Seq
-from cover_fast.model.config import END
+from cover_fast.config import END
 from cover_fast.model.seq2seq import pad_ids
 from cover_fast.training.batches import Batches
 from cover_fast.training.config import SIZES, TrainingConfig

@@ -5,32 +5,32 @@ from typing import TYPE_CHECKING, Any
 
 from cover_fast import ops
 from cover_fast._version import __version__
+from cover_fast.backend import use_backend
+from cover_fast.config import ModelConfig
 from cover_fast.model.attention import AdditiveAttention
-from cover_fast.model.config import ModelConfig
 from cover_fast.model.conv import ConvStack
 from cover_fast.model.encoder import CoveREncoder
 from cover_fast.model.seq2seq import Seq2Seq
-from cover_fast.ops.backend import use_backend
 
 if TYPE_CHECKING:
     from cover_fast.decoding.engine import Engine
     from cover_fast.decoding.hypothesis import Hypothesis
-    from cover_fast.decoding.shortlist import Shortlist
     from cover_fast.evaluation.attention import attention_spread, plot_attention
     from cover_fast.evaluation.scores import evaluate
+    from cover_fast.shortlist import Shortlist
     from cover_fast.store import load_model, save_model
     from cover_fast.training.config import TrainingConfig
     from cover_fast.training.run import train
-    from cover_fast.translator import Translation, Translator
+    from cover_fast.translation.translator import Translation, Translator
 
 # Imported on first use, so that the layers need nothing but torch.
 _LAZY = {
     "Engine": "decoding.engine",
     "Hypothesis": "decoding.hypothesis",
-    "Shortlist": "decoding.shortlist",
+    "Shortlist": "shortlist",
     "TrainingConfig": "training.config",
-    "Translation": "translator",
-    "Translator": "translator",
+    "Translation": "translation.translator",
+    "Translator": "translation.translator",
     "attention_spread": "evaluation.attention",
     "evaluate": "evaluation.scores",
     "load_model": "store",

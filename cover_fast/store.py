@@ -8,12 +8,13 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
-from cover_fast.decoding.shortlist import Shortlist
+from cover_fast.config import ModelConfig
 from cover_fast.files import StrPath, write_bytes, write_tensors
-from cover_fast.model.config import ModelConfig
 from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.shortlist import Shortlist
 from cover_fast.text.tokenizer import Tokenizer, Tokenizers
 
+BUNDLED_MODEL = Path(__file__).parent / "models" / "en-de"
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SOURCE_TOKENIZER, TARGET_TOKENIZER = "source.model", "target.model"

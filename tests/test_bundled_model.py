@@ -1,7 +1,7 @@
 import pytest
 
 from cover_fast import TrainingConfig, Translator, train
-from cover_fast.translator import BUNDLED_MODEL
+from cover_fast.store import BUNDLED_MODEL
 
 # Each has one natural translation, or a word that every good one has.
 EXPECTED = {

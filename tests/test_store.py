@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from toy import NUMBER_MODEL, random_model
 
 from cover_fast import Translator, load_model, save_model
-from cover_fast.model.config import PRESETS
+from cover_fast.config import PRESETS
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from cover_fast import __version__
-from cover_fast.cli import evaluate, report, shortlist, train, translate
+from cover_fast.backend import BackendError
+from cover_fast.cli import evaluate, info, shortlist, table, train, translate
 from cover_fast.cli.flags import repeat_flags
-from cover_fast.ops.backend import BackendError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
@@ -25,8 +25,8 @@ for command in (
     evaluate.evaluate,
     evaluate.plot,
     train.compare,
-    report.table,
-    report.info,
+    table.table,
+    info.info,
 ):
     app.command()(command)
 

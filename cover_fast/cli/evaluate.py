@@ -10,9 +10,10 @@ from typer import Argument, Option
 import cover_fast
 from cover_fast.cli.options import Device, Encoding, Json, show
 from cover_fast.evaluation import attention
+from cover_fast.store import BUNDLED_MODEL
 from cover_fast.text.corpus import read_parallel
 from cover_fast.text.lines import DEFAULT_ENCODING, name_of
-from cover_fast.translator import BUNDLED_MODEL, Translator
+from cover_fast.translation.translator import Translator
 
 
 def evaluate(
@@ -25,10 +26,10 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Print BLEU, chrF, output length and significance."""
-    from cover_fast.evaluation.scores import MOST_LINES  # slow to import
+    from cover_fast.evaluation.scores import MAX_LINES  # slow to import
 
     paths = list(dict.fromkeys([*reference, *hypotheses, *filter(None, [source])]))
-    rows = list(islice(read_parallel(paths, encoding), MOST_LINES + 1))
+    rows = list(islice(read_parallel(paths, encoding), MAX_LINES + 1))
     lines = {path: [row[i] for row in rows] for i, path in enumerate(paths)}
     result = cover_fast.evaluate(
         {name_of(path): lines[path] for path in hypotheses},

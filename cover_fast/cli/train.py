@@ -10,7 +10,6 @@ from typer import Option
 
 import cover_fast
 from cover_fast.cli.options import Threads, show
-from cover_fast.evaluation.paper import PUBLISHED
 from cover_fast.text.corpus import Corpus, is_table
 from cover_fast.training.config import TrainingConfig
 
@@ -70,7 +69,8 @@ def compare(
     **flags: Any,
 ) -> None:
     """Repeat the paper's comparison on a corpus. The same command again resumes it."""
-    from cover_fast.training import comparison  # slow to import, and other commands do without
+    from cover_fast.experiments import comparison
+    from cover_fast.experiments.paper import PUBLISHED
 
     settings = _settings(config, flags)
     chosen = [comparison.System.parse(text, settings.seed) for text in systems or PUBLISHED]

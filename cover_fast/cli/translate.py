@@ -15,11 +15,12 @@ from typer import Argument, Option
 
 from cover_fast import store
 from cover_fast.cli.options import Device, Encoding, Languages, Model, Precision, Threads
+from cover_fast.store import BUNDLED_MODEL
 from cover_fast.text.corpus import Corpus
 from cover_fast.text.lines import DEFAULT_ENCODING, STANDARD_STREAM, open_output, read_lines
 from cover_fast.text.tokenizer import clean
-from cover_fast.text.windows import MOST_LINES, windows
-from cover_fast.translator import BUNDLED_MODEL, Translator
+from cover_fast.text.windows import MAX_LINES, windows
+from cover_fast.translation.translator import Translator
 
 Output = Annotated[str, Option(metavar="FILE", help="Where to write; - is standard output.")]
 
@@ -88,7 +89,7 @@ def score(
     translator = Translator.load(model, precision=precision, device=device)
     done = 0
     with _writing(output, files, model) as write:
-        while window := list(islice(pairs, MOST_LINES)):
+        while window := list(islice(pairs, MAX_LINES)):
             scores = translator.score(*zip(*window, strict=True), first_line=done + 1)
             blank = [not any(map(clean, pair)) for pair in window]
             done += len(window)

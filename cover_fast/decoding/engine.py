@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
+from cover_fast.backend import resolve_backend
+from cover_fast.config import END, PAD
 from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions, check_count
 from cover_fast.decoding.native import NativeSearch
-from cover_fast.decoding.pytorch import PyTorchSearch
-from cover_fast.decoding.shortlist import Shortlist
-from cover_fast.model.config import END, PAD
+from cover_fast.decoding.pytorch.search import PyTorchSearch
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.ops import kernels
-from cover_fast.ops.backend import resolve_backend
+from cover_fast.shortlist import Shortlist
 
 PRECISIONS = {
     "float32": ("cpu", "gpu"),
@@ -23,7 +23,7 @@ PRECISIONS = {
 MAX_TOKENS = 10_000
 
 # Whatever `batch_size` says, a batch stays within these.
-_MOST_BEAMS, _MOST_TOKENS = 2048, 16_384
+_MAX_BEAMS, _MAX_TOKENS = 2048, 16_384
 
 
 class Engine:
@@ -101,7 +101,7 @@ class Engine:
         ids = self._sources(sources)
         check_count("batch_size", batch_size, 1, 2**31)
         results: list[list[Hypothesis]] = [[] for _ in ids]
-        for batch in _batches(list(map(len, ids)), min(batch_size, _MOST_BEAMS // beam_size)):
+        for batch in _batches(list(map(len, ids)), min(batch_size, _MAX_BEAMS // beam_size)):
             found = self._search.search([ids[i] for i in batch], options)
             for i, hypotheses in zip(batch, found, strict=True):
                 if not hypotheses:
@@ -124,7 +124,7 @@ class Engine:
         check_count("batch_size", batch_size, 1, 2**31)
         lengths = [max(len(s), len(t)) for s, t in zip(source_ids, target_ids, strict=True)]
         scores = [0.0] * len(lengths)
-        for batch in _batches(lengths, min(batch_size, _MOST_BEAMS)):
+        for batch in _batches(lengths, min(batch_size, _MAX_BEAMS)):
             pairs = [source_ids[i] for i in batch], [target_ids[i] for i in batch]
             for i, total in zip(batch, self._search.score(*pairs), strict=True):
                 scores[i] = total
@@ -191,6 +191,6 @@ def _batches(lengths: list[int], size: int) -> Iterator[list[int]]:
     order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
     first = 0
     while first < len(order):
-        count = min(size, _MOST_TOKENS // lengths[order[first]])
+        count = min(size, _MAX_TOKENS // lengths[order[first]])
         yield order[first : first + count]
         first += count

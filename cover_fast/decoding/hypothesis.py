@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from cover_fast.model.config import PAD, START
+from cover_fast.config import PAD, START
 
 MAX_BEAM_SIZE = 1000
 MAX_OUTPUT_LENGTH = 10_000

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions
-from cover_fast.decoding.shortlist import Shortlist
 from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.shortlist import Shortlist
 
 Layer = tuple[str, Tensor, Tensor | None]  # a name, a matrix [outputs, inputs] and its bias
 

@@ -1,1 +1,1 @@
-"""Scores, significance, attention maps and the paper's table."""
+"""Scores, significance and attention maps."""

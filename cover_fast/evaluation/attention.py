@@ -10,13 +10,13 @@ from torch import Tensor
 
 from cover_fast.files import StrPath, replacing
 from cover_fast.text.tokenizer import readable
-from cover_fast.translator import Translation
+from cover_fast.translation.translator import Translation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMATS = ("png", "svg", "pdf")
-MOST_TOKENS = 200
+MAX_TOKENS = 200
 _CELL_INCHES = 0.24
 
 
@@ -48,8 +48,8 @@ def plot_attention(translations: Mapping[str, Translation]) -> "Figure":
     maps = [_map_of(translation, name) for name, translation in translations.items()]
     if not maps:
         raise ValueError("there is no translation to plot")
-    if (longest := max(max(weights.shape) for weights in maps)) > MOST_TOKENS:
-        raise ValueError(f"a plot takes up to {MOST_TOKENS} tokens a side, got {longest}")
+    if (longest := max(max(weights.shape) for weights in maps)) > MAX_TOKENS:
+        raise ValueError(f"a plot takes up to {MAX_TOKENS} tokens a side, got {longest}")
     widths = [max(weights.size(1), 8) * _CELL_INCHES + 1.2 for weights in maps]
     height = max(map(len, maps)) * _CELL_INCHES + 1.8
     figure = figure_type(figsize=(sum(widths) + 0.8, height), dpi=120, layout="constrained")

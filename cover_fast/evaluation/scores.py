@@ -16,7 +16,7 @@ from cover_fast.evaluation.tables import markdown
 from cover_fast.text.tokenizer import clean
 
 SIGNIFICANT = 0.05
-MOST_LINES = 50_000  # sacrebleu's bootstrap takes 80 kB for each
+MAX_LINES = 50_000  # sacrebleu's bootstrap takes 80 kB for each
 _RESAMPLES = 1000
 _BANDS = {10: "1-10", 20: "11-20", 30: "21-30", 40: "31-40", 50: "41-50"}  # by their most words
 
@@ -128,9 +128,9 @@ def evaluate(
 def _lines(name: str, lines: Iterable[str]) -> list[str]:
     if isinstance(lines, str):
         raise TypeError(f"{name} must be a list of lines, got one str")
-    cleaned = list(map(clean, islice(lines, MOST_LINES + 1)))
-    if len(cleaned) > MOST_LINES:
-        raise ValueError(f"a test set is limited to {MOST_LINES:,} lines, and this one has more")
+    cleaned = list(map(clean, islice(lines, MAX_LINES + 1)))
+    if len(cleaned) > MAX_LINES:
+        raise ValueError(f"a test set is limited to {MAX_LINES:,} lines, and this one has more")
     return cleaned
 
 

@@ -10,7 +10,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from cover_fast import ops
-from cover_fast.ops.conv import check_activation
+from cover_fast.config import check_activation
 
 # These make a module's weight anew before each call, and our Conv1d modules are never called.
 _WEIGHT_HOOKS = BasePruningMethod, SpectralNorm, WeightNorm

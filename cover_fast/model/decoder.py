@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from cover_fast.config import ModelConfig
 from cover_fast.model.attention import AdditiveAttention
-from cover_fast.model.config import ModelConfig
 from cover_fast.model.packed_lstm import State
 
 

@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 from cover_fast.model.conv import Convolutions
 from cover_fast.model.packed_lstm import State, run_packed
 from cover_fast.ops.arguments import check_shape, checked_lengths, is_autocasting, without_autocast
+from cover_fast.ops.recurrent import primitives_for
 from cover_fast.ops.reference import keep
-from cover_fast.ops.sweeps import toolkit_for
 
 
 class CoveREncoder(nn.LSTM):
@@ -145,10 +145,10 @@ class CoveREncoder(nn.LSTM):
         if is_autocasting(weight.device):
             input, hx = input.float(), None if hx is None else (hx[0].float(), hx[1].float())
         if isinstance(input, PackedSequence) and input.data.is_cpu and not self.proj_size:
-            kit = toolkit_for(weight, self.convs.backend)
-            if kit is not None and kit.cpu is not None:
+            primitives = primitives_for(weight, self.convs.backend)
+            if primitives is not None and primitives.cpu is not None:
                 hx = self._zero_state(int(input.batch_sizes[0])) if hx is None else hx
-                return run_packed(kit, self, input, hx)
+                return run_packed(primitives, self, input, hx)
         with without_autocast(weight.device):
             return super().forward(input, hx)
 

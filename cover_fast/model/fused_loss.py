@@ -1,4 +1,4 @@
-"""The decoder's loss by sweeps over packed rows. `Decoder.step` defines what this computes."""
+"""The decoder's loss by fused ops over packed rows. `Decoder.step` defines what this computes."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from cover_fast.model.decoder import Decoder, Memory
 from cover_fast.model.packed_lstm import State
-from cover_fast.ops import sweeps
+from cover_fast.ops import recurrent
 
 
 def summed_loss(
-    kit: sweeps.Toolkit,
+    primitives: recurrent.Primitives,
     decoder: Decoder,
     memory: Memory,
     state: State,
@@ -29,7 +29,7 @@ def summed_loss(
     values = memory.values.to(e.dtype)
     cells: list[Any] = list(decoder.cells)
     layers = [
-        sweeps.LstmWeights(cell.weight_ih, cell.weight_hh, cell.bias_ih + cell.bias_hh)
+        recurrent.LstmWeights(cell.weight_ih, cell.weight_hh, cell.bias_ih + cell.bias_hh)
         for cell in cells
     ]
 
@@ -37,14 +37,14 @@ def summed_loss(
         context = torch.cat([values[:size, 0] for size in sizes])
         s = torch.cat([e, context], dim=1)
         for i, layer in enumerate(layers):
-            s, _, _ = sweeps.lstm_layer(
-                kit, sizes, decoder.dropout(s) if i else s, h[i], c[i], layer
+            s, _, _ = recurrent.lstm_layer(
+                primitives, sizes, decoder.dropout(s) if i else s, h[i], c[i], layer
             )
     else:
         dropping = decoder.training and decoder.dropout.p > 0
         shape = (len(layers) - 1, len(e), h.size(2))
-        s, context = sweeps.attention_decoder(
-            kit,
+        s, context = recurrent.attention_decoder(
+            primitives,
             sizes,
             e,
             (h, c),
@@ -58,8 +58,10 @@ def summed_loss(
         )
 
     readout = decoder.readout
-    sums = sweeps.linear(kit, torch.cat([s, context, e], dim=1), readout.weight, readout.bias)
+    sums = recurrent.linear(
+        primitives, torch.cat([s, context, e], dim=1), readout.weight, readout.bias
+    )
     features = decoder.dropout(torch.tanh(sums))
-    return sweeps.summed_cross_entropy(
-        kit, features, decoder.output_matrix, decoder.output_bias, target, label_smoothing
+    return recurrent.summed_cross_entropy(
+        primitives, features, decoder.output_matrix, decoder.output_bias, target, label_smoothing
     )

@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from cover_fast.ops.sweeps import LstmWeights, Toolkit, lstm_layer
+from cover_fast.ops.recurrent import LstmWeights, Primitives, lstm_layer
 
 State = tuple[Tensor, Tensor]
 
 
 def run_packed(
-    kit: Toolkit, lstm: nn.LSTM, packed: PackedSequence, hx: State
+    primitives: Primitives, lstm: nn.LSTM, packed: PackedSequence, hx: State
 ) -> tuple[PackedSequence, State]:
     x, sizes = packed.data, packed.batch_sizes.tolist()
     lstm.check_forward_args(x, hx, packed.batch_sizes)
@@ -28,7 +28,7 @@ def run_packed(
         outputs = []
         for suffix, order in [("", None), ("_reverse", backwards)][: 1 + lstm.bidirectional]:
             weights, i = _weights(lstm, f"l{layer}{suffix}"), len(last_h)
-            y, h, c = lstm_layer(kit, sizes, _reorder(x, order), h_0[i], c_0[i], weights)
+            y, h, c = lstm_layer(primitives, sizes, _reorder(x, order), h_0[i], c_0[i], weights)
             outputs.append(_reorder(y, order))
             last_h.append(h)
             last_c.append(c)

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from cover_fast.config import PAD, START, ModelConfig
 from cover_fast.model import fused_loss
-from cover_fast.model.config import PAD, START, ModelConfig
 from cover_fast.model.decoder import Decoder, Memory
 from cover_fast.model.encoder import CoveREncoder
 from cover_fast.model.packed_lstm import State
-from cover_fast.ops import sweeps
+from cover_fast.ops import recurrent
 from cover_fast.ops.arguments import check_shape
 from cover_fast.ops.reference import length_mask
 
@@ -122,10 +122,10 @@ class Seq2Seq(nn.Module):
             last = mask & ~length_mask(lengths - 1, source.size(1))
             values = (values * last[..., None]).sum(dim=1, keepdim=True)
             return Memory(values, values, mask), state
-        if (kit := sweeps.toolkit_for(attention.v, attention.backend)) is None:
+        if (primitives := recurrent.primitives_for(attention.v, attention.backend)) is None:
             return Memory(values, attention.project(values), mask), state
         values = values.to(attention.v.dtype)
-        keys = sweeps.linear(kit, values, attention.key.weight, attention.key.bias)
+        keys = recurrent.linear(primitives, values, attention.key.weight, attention.key.bias)
         return Memory(values, keys, mask), state
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
@@ -147,8 +147,8 @@ class Seq2Seq(nn.Module):
         _check_ids("target", target, len(source), self.config.target_vocab_size)
         if not 0 <= label_smoothing <= 1:
             raise ValueError(f"label_smoothing must be between 0 and 1, got {label_smoothing}")
-        kit = sweeps.toolkit_for(self.embedding.weight, self.encoder.convs.backend)
-        if kit is not None:
+        primitives = recurrent.primitives_for(self.embedding.weight, self.encoder.convs.backend)
+        if primitives is not None:
             lengths, order = _lengths(target).sort(descending=True, stable=True)
             lengths, count = lengths.cpu(), int(lengths.sum())
             if not count:
@@ -160,7 +160,7 @@ class Seq2Seq(nn.Module):
                 tokens = torch.stack([_shifted(target), target], dim=2)
                 encoded = self.encode(source)
                 total = fused_loss.summed_loss(
-                    kit, self.decoder, *encoded, tokens, lengths, label_smoothing
+                    primitives, self.decoder, *encoded, tokens, lengths, label_smoothing
                 )
                 return total / count
         logits, flat = self(source, target).flatten(0, 1), target.flatten().long()

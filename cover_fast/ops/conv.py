@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cover_fast.config import check_activation
 from cover_fast.ops import families, kernels, reference
 from cover_fast.ops.arguments import (
     check_one_device,
@@ -60,12 +61,6 @@ def conv_stack(
                 keep_slope = wanted and torch.is_grad_enabled()
                 x, _ = family.conv_layer.default(x, weight, bias, lengths, activation, keep_slope)
     return x
-
-
-def check_activation(activation: str) -> None:
-    if activation not in reference.ACTIVATIONS:
-        choices = ", ".join(reference.ACTIVATIONS)
-        raise ValueError(f"activation must be one of {choices}, got {activation!r}")
 
 
 def _checked_tensors(

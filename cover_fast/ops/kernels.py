@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from cover_fast.backend import BackendError, resolve_backend
 from cover_fast.ops import trials
 from cover_fast.ops.arguments import is_exporting
-from cover_fast.ops.backend import BackendError, resolve_backend
 from cover_fast.ops.families import CPU, CUDA, TRITON, Family
 
 # By type of device and op. Where there are two, the second must prove itself faster.

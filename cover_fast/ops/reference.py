@@ -64,13 +64,13 @@ def lstm_cell_backward(
     """Writes `grad_gates`, and overwrites the gradient of `c` with that of `previous_c`."""
     aten = torch.ops.aten
     entry, forget, candidate, output = gates.chunk(4, dim=1)
-    squashed = c.tanh()
-    grad_c += aten.tanh_backward(grad_h * output, squashed)
+    tanh_c = c.tanh()
+    grad_c += aten.tanh_backward(grad_h * output, tanh_c)
     parts = [
         aten.sigmoid_backward(grad_c * candidate, entry),
         aten.sigmoid_backward(grad_c * previous_c, forget),
         aten.tanh_backward(grad_c * entry, candidate),
-        aten.sigmoid_backward(grad_h * squashed, output),
+        aten.sigmoid_backward(grad_h * tanh_c, output),
     ]
     torch.cat(parts, dim=1, out=grad_gates)
     grad_c *= forget

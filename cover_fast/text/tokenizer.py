@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import sentencepiece
 
-from cover_fast.model.config import END, PAD, START, UNKNOWN
+from cover_fast.config import END, PAD, START, UNKNOWN
 
 KINDS = {"subword": "bpe", "word": "word", "char": "char"}
 

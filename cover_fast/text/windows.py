@@ -4,7 +4,7 @@ import queue
 import threading
 from collections.abc import Iterable, Iterator
 
-MOST_LINES, _MOST_CHARACTERS = 2000, 1_000_000
+MAX_LINES, _MAX_CHARACTERS = 2000, 1_000_000
 _PAUSE = 0.01  # seconds without input, after which a window is closed
 
 
@@ -30,13 +30,13 @@ def windows(lines: Iterable[str]) -> Iterator[list[str]]:
         try:
             item = ready.get(timeout=_PAUSE if window else None)
         except queue.Empty:
-            size = _MOST_CHARACTERS
+            size = _MAX_CHARACTERS
         else:
             if not isinstance(item, str):
                 break
             window.append(item)
             size += len(item)
-        if len(window) == MOST_LINES or size >= _MOST_CHARACTERS:
+        if len(window) == MAX_LINES or size >= _MAX_CHARACTERS:
             yield window
             window, size = [], 0
     if window:

@@ -9,8 +9,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from cover_fast.config import ModelConfig
 from cover_fast.files import write_tensors
-from cover_fast.model.config import ModelConfig
 from cover_fast.store import check_version
 
 FORMAT_VERSION = 1

@@ -9,9 +9,8 @@ from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
+from cover_fast.config import ACTIVATIONS, PRESETS, ModelConfig
 from cover_fast.files import StrPath
-from cover_fast.model.config import PRESETS, ModelConfig
-from cover_fast.ops.reference import ACTIVATIONS
 from cover_fast.text.lines import DEFAULT_ENCODING
 from cover_fast.text.tokenizer import KINDS
 

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.training.config import TrainingConfig
-from cover_fast.training.team import Team
+from cover_fast.training.distributed import World
 
 
 class Share(NamedTuple):
@@ -53,12 +53,12 @@ class _Loss(nn.Module):
 class Learner:
     """`model` is trained. `result` is what is validated and stored: its average, or itself."""
 
-    def __init__(self, model: Seq2Seq, config: TrainingConfig, team: Team) -> None:
-        self.model, self._config, self._team = model.to(team.device).train(), config, team
+    def __init__(self, model: Seq2Seq, config: TrainingConfig, world: World) -> None:
+        self.model, self._config, self._world = model.to(world.device).train(), config, world
         self.result = copy.deepcopy(model).requires_grad_(False) if config.average_steps else model
         self.result.encoder.flatten_parameters()
         self._loss: Any = _Loss(model, config.label_smoothing)
-        if team.size > 1:
+        if world.size > 1:
             self._loss = DistributedDataParallel(self._loss, gradient_as_bucket_view=True)
 
         self.peak_rate = 2e-3 * (256 / model.config.hidden_size) ** 0.5
@@ -76,7 +76,7 @@ class Learner:
             fused=True,
         )
         scaled = config.precision == "float16"
-        self._scaler = torch.GradScaler(team.device.type, init_scale=1024.0, enabled=scaled)
+        self._scaler = torch.GradScaler(world.device.type, init_scale=1024.0, enabled=scaled)
 
     def update(self, shares: Sequence[Share], step: int, rate: float) -> tuple[float, float]:
         """Returns this process's part of the loss, and the gradient's norm.
@@ -103,15 +103,15 @@ class Learner:
         return float(loss), float(norm)
 
     def _accumulate(self, share: Share, last: bool) -> Tensor:
-        device, dtype = self._team.device, getattr(torch, self._config.precision)
+        device, dtype = self._world.device, getattr(torch, self._config.precision)
         if device.type == "cpu":
             torch.default_generator.manual_seed(share.seed)
         else:
             torch.manual_seed(share.seed)
-        with nullcontext() if last or self._team.size == 1 else self._loss.no_sync():
+        with nullcontext() if last or self._world.size == 1 else self._loss.no_sync():
             with nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype):
                 loss = self._loss(share.source, share.target) * share.weight
-            self._scaler.scale(loss * self._team.size).backward()  # the processes take a mean
+            self._scaler.scale(loss * self._world.size).backward()  # the processes take a mean
         return loss.detach()
 
     def state(self) -> dict[str, Tensor]:

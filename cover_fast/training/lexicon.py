@@ -11,13 +11,13 @@ import torch
 from numpy.typing import NDArray
 
 from cover_fast import store
-from cover_fast.decoding.shortlist import Shortlist
-from cover_fast.model.config import PAD, ModelConfig
+from cover_fast.config import PAD, ModelConfig
+from cover_fast.shortlist import Shortlist
 from cover_fast.text.corpus import Corpus
 from cover_fast.training.pairs import Encoder, Pairs
 
 PER_TOKEN = 50
-_MOST_TOKENS, _MOST_CELLS = 8_000_000, 4_000_000  # a side in all, and at a time
+_MAX_TOKENS, _MAX_CELLS = 8_000_000, 4_000_000  # a side in all, and at a time
 
 Ints = NDArray[np.int64]
 
@@ -28,7 +28,7 @@ def build_shortlist(
     """By default a sixteenth of the vocabulary counts as frequent, but from 100 to 750 tokens."""
     sources, targets = config.source_vocab_size, config.target_vocab_size
     frequent = min(max(targets // 16, 100), 750) if frequent is None else frequent
-    sample = pairs.sample(int(_MOST_TOKENS / pairs.lengths.mean()))
+    sample = pairs.sample(int(_MAX_TOKENS / pairs.lengths.mean()))
     source_sizes, source = _occurrences(pairs, sample, 0, sources)
     target_sizes, target = _occurrences(pairs, sample, 1, targets)
     places = np.arange(len(source_sizes), dtype=np.int32)
@@ -40,7 +40,7 @@ def build_shortlist(
     target, sizes = target[rare], np.bincount(target_pair[rare], minlength=len(places))
     starts = sizes.cumsum() - sizes
     translations = np.full((sources, min(per_token, targets)), PAD, np.int32)
-    parts = 1 + int(sizes[source_pair].sum()) // _MOST_CELLS
+    parts = 1 + int(sizes[source_pair].sum()) // _MAX_CELLS
     for part in range(parts):
         mine = source % parts == part
         pair = source_pair[mine]

@@ -15,14 +15,14 @@ from cover_fast import store
 from cover_fast.training.batches import Batches
 from cover_fast.training.checkpoint import Checkpoint
 from cover_fast.training.config import TrainingConfig
+from cover_fast.training.distributed import World
 from cover_fast.training.folder import RunFolder
 from cover_fast.training.learner import Learner, Share, schedule
 from cover_fast.training.pairs import Pairs
 from cover_fast.training.reporter import Reporter
-from cover_fast.training.team import Team
 from cover_fast.training.validation import Validator
 
-MOST_SKIPPED = 20  # updates in a row
+MAX_SKIPPED = 20  # updates in a row
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def deferred_signals() -> Iterator[list[int]]:
 @dataclass
 class Loop:
     config: TrainingConfig
-    team: Team
+    world: World
     folder: RunFolder
     state: Checkpoint
     learner: Learner
@@ -55,7 +55,7 @@ class Loop:
     reporter: Reporter
 
     def __post_init__(self) -> None:
-        config, per_step = self.config, self.config.accumulate * self.team.size
+        config, per_step = self.config, self.config.accumulate * self.world.size
         self.batches = Batches(self.pairs.lengths, config.batch_tokens, per_step, config.seed)
         self.total = config.max_steps or config.epochs * self.batches.steps_per_epoch
         self.skipped = 0
@@ -76,7 +76,7 @@ class Loop:
             if out_of_time:
                 return "stopped at the time limit"
             self.update()
-            votes = self.team.sum(len(signals), time.monotonic() > deadline)
+            votes = self.world.sum(len(signals), time.monotonic() > deadline)
             interrupted, out_of_time = map(bool, votes)
             if interrupted or time.monotonic() >= self.saved_at + 60 * config.checkpoint_minutes:
                 self.save()
@@ -84,17 +84,17 @@ class Loop:
                 return "interrupted"
 
     def shares(self, step: int) -> list[Share]:
-        """This process's part of the step. Together the parts are the same for any team."""
+        """This process's part of the step. Together the parts are the same for any world size."""
         batches = self.batches.of_step(step)
         tokens = [self.pairs.target_tokens(rows) for rows in batches]
         seeds = np.random.SeedSequence([self.config.seed, step]).generate_state(len(batches))
         mine = [
             (batches[i], tokens[i] / sum(tokens), int(seeds[i]))
-            for i in range(self.team.rank, len(batches), self.team.size)
+            for i in range(self.world.rank, len(batches), self.world.size)
         ]
         # A process without a batch must still take part in the exchange of gradients.
         return [
-            Share(*self.pairs.padded(rows, self.team.device), weight, seed)
+            Share(*self.pairs.padded(rows, self.world.device), weight, seed)
             for rows, weight, seed in mine or [(batches[0][:1], 0.0, 0)]
         ]
 
@@ -102,7 +102,7 @@ class Loop:
         started, step = time.perf_counter(), self.state.step
         rate = self.learner.peak_rate * schedule(step, self.config.warmup_steps, self.total)
         loss, norm = self.learner.update(self.shares(step), step, rate)
-        (loss,) = self.team.sum(loss)
+        (loss,) = self.world.sum(loss)
         self.state.step = done = step + 1
         if math.isfinite(norm):
             self.skipped = 0
@@ -114,9 +114,9 @@ class Loop:
             self.reporter.record(done, {"train/gradient_norm": norm, "train/learning_rate": rate})
             return
         self.skipped += 1
-        if self.team.leads:
+        if self.world.is_main:
             log.warning("step %d: the gradient is not finite, so the step is skipped", done)
-        if self.skipped >= MOST_SKIPPED or (self.skipped > 1 and done == self.total):
+        if self.skipped >= MAX_SKIPPED or (self.skipped > 1 and done == self.total):
             raise FloatingPointError(
                 f"the gradient was not finite in the {self.skipped} steps up to {done}; any "
                 "earlier checkpoint is kept. Try a lower --learning-rate, or --precision float32"
@@ -130,7 +130,7 @@ class Loop:
         if self.is_failing():
             return
         state = self.state
-        scores = self.team.from_leader(lambda: self.validator(self.learner.result, state.step))
+        scores = self.world.from_main(lambda: self.validator(self.learner.result, state.step))
         state.validated = state.step
         if scores.beats(state.best):
             state.best, state.stale = scores, 0
@@ -150,12 +150,12 @@ class Loop:
         return self.skipped > 1 or (self.skipped == 1 and self.state.step < self.total)
 
     def save(self) -> None:
-        if self.team.leads and not self.is_failing():
+        if self.world.is_main and not self.is_failing():
             self.state.scaling = self.learner.scaling
             self.state.write(self.folder.checkpoint, self.learner.state())
             self.saved_at = time.monotonic()
 
     def store_if_best(self) -> None:
         best = self.state.best
-        if self.team.leads and best is not None and best.step == self.state.step:
+        if self.world.is_main and best is not None and best.step == self.state.step:
             store.save_model(self.learner.result, self.folder.path)

@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cover_fast.config import END, PAD, ModelConfig
 from cover_fast.files import replacing
-from cover_fast.model.config import END, PAD, ModelConfig
 from cover_fast.text.corpus import Corpus, Pair
 from cover_fast.text.tokenizer import Tokenizer, Tokenizers, clean
 

@@ -10,20 +10,20 @@ from pathlib import Path
 import torch
 
 from cover_fast import store
-from cover_fast.decoding.shortlist import Shortlist
-from cover_fast.model.config import ModelConfig
+from cover_fast.config import ModelConfig
 from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.shortlist import Shortlist
 from cover_fast.text.corpus import Corpus
 from cover_fast.text.tokenizer import Tokenizers
 from cover_fast.training.checkpoint import Checkpoint, Validation, restore
 from cover_fast.training.config import TrainingConfig
+from cover_fast.training.distributed import World, join_world
 from cover_fast.training.folder import RunFolder, identity_of
 from cover_fast.training.learner import Learner
 from cover_fast.training.lexicon import build_shortlist
 from cover_fast.training.loop import Loop, deferred_signals
 from cover_fast.training.pairs import Encoder, Pairs, train_tokenizers
 from cover_fast.training.reporter import Reporter
-from cover_fast.training.team import Team, join_team
 from cover_fast.training.validation import Validator
 
 
@@ -38,9 +38,9 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
     corpus = Corpus(config.train, config.encoding, config.languages)
     valid = Corpus(config.valid, config.encoding, config.languages)
     folder = RunFolder(config.output)
-    with _flushing_denormals(), join_team(config.device) as team, ExitStack() as stack:
-        reporter = Reporter(quiet=quiet or not team.leads)
-        identity = team.from_leader(lambda: identity_of(config, team.size))
+    with _flushing_denormals(), join_world(config.device) as world, ExitStack() as stack:
+        reporter = Reporter(quiet=quiet or not world.is_main)
+        identity = world.from_main(lambda: identity_of(config, world.size))
         # The validation file may hold the same columns or keys in another order.
         valid = replace(valid, languages=config.languages or valid.named_like(corpus))
         for _ in valid:  # a fault in it should show before the long work
@@ -60,22 +60,22 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
                 store.save_shortlist(_shortlist(config, folder, state.model), folder.path)
             return state
 
-        state = team.from_leader(prepare)
+        state = world.from_main(prepare)
         encoder = Encoder(valid, store.load_tokenizers(folder.path, state.model), config.max_length)
         validator = Validator(encoder, encoder.tokenizers, config.batch_tokens)
         reporter.say(str(encoder))
 
-        gpus = [team.device] if team.device.type == "cuda" else []
+        gpus = [world.device] if world.device.type == "cuda" else []
         stack.enter_context(torch.random.fork_rng(gpus))
         pairs = Pairs.open(folder.corpus)
-        learner = _learner(config, team, folder, state, pairs)
+        learner = _learner(config, world, folder, state, pairs)
         size = sum(parameter.numel() for parameter in learner.model.parameters())
         start = f"resuming from step {state.step}" if state.step else "starting"
-        reporter.say(f"{start}: {size:,} parameters on {team.device}")
+        reporter.say(f"{start}: {size:,} parameters on {world.device}")
 
-        loop = Loop(config, team, folder, state, learner, pairs, validator, reporter)
+        loop = Loop(config, world, folder, state, learner, pairs, validator, reporter)
         signals = stack.enter_context(deferred_signals())
-        if team.leads:
+        if world.is_main:
             stack.enter_context(reporter.training(folder.curves, state.step))
         reason = loop.run(deadline, signals)
         message = f"{reason} at step {state.step} of {loop.total}"
@@ -123,12 +123,12 @@ def _shortlist(config: TrainingConfig, folder: RunFolder, model: ModelConfig) ->
 
 
 def _learner(
-    config: TrainingConfig, team: Team, folder: RunFolder, state: Checkpoint, pairs: Pairs
+    config: TrainingConfig, world: World, folder: RunFolder, state: Checkpoint, pairs: Pairs
 ) -> Learner:
     torch.default_generator.manual_seed(config.seed)
     model = Seq2Seq(state.model)
     if state.step:
-        learner = Learner(model, config, team)
+        learner = Learner(model, config, world)
         restore(folder.checkpoint, learner.state())
         learner.scaling = state.scaling
         return learner
@@ -137,4 +137,4 @@ def _learner(
     else:
         counts = pairs.target_counts(state.model.target_vocab_size) + 1
         model.decoder.output_bias.data.copy_((counts / counts.sum()).log())
-    return Learner(model, config, team)
+    return Learner(model, config, world)

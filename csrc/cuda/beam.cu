@@ -8,7 +8,7 @@
 namespace cover_fast::cuda {
 namespace {
 
-static_assert(kMostPlaces == kLanes);
+static_assert(kMaxPlaces == kLanes);
 
 // A score and an index in one integer, which orders by the score and then prefers the lower index.
 // No two are equal, so the k-th best is simply the best that is below the one before.
@@ -84,8 +84,8 @@ __device__ inline float log_sum_exp(const float* x, int64_t count) {
 
 // A block has one sentence. Its warps first rank the rows, and then one of them ranks the results.
 __global__ void merge_chunks(BeamStep in) {
-  __shared__ Key ranked[kMostPlaces][kLanes];
-  __shared__ bool not_finite[kMostPlaces];
+  __shared__ Key ranked[kMaxPlaces][kLanes];
+  __shared__ bool not_finite[kMaxPlaces];
   const int places = in.places, vocabulary = in.vocabulary;
   const int64_t b = blockIdx.x, first_row = b * places, each = in.chunks * places;
 

@@ -52,11 +52,11 @@ __global__ void backward(int64_t size, const T* gates, const T* previous_c, cons
   if (cell.column >= size) return;
   const int64_t at = cell.row * size + cell.column;
   const auto [input, forget, candidate, output] = Gates::read(gates, cell, size);
-  const float squashed = tanhf(load(c, at)), to_h = load(grad_h, at);
-  const float to_c = load(grad_c, at) + to_h * output * (1 - squashed * squashed);
+  const float tanh_c = tanhf(load(c, at)), to_h = load(grad_h, at);
+  const float to_c = load(grad_c, at) + to_h * output * (1 - tanh_c * tanh_c);
   const Gates to_sums{
       to_c * candidate * input * (1 - input), to_c * load(previous_c, at) * forget * (1 - forget),
-      to_c * input * (1 - candidate * candidate), to_h * squashed * output * (1 - output)};
+      to_c * input * (1 - candidate * candidate), to_h * tanh_c * output * (1 - output)};
   to_sums.write(grad_sums, cell, size);
   grad_c[at] = T(to_c * forget);
 }

@@ -89,8 +89,8 @@ struct BeamCell {
 
 void beam_cell(Call, const BeamCell&);
 
-constexpr int kMostPlaces = 32;  // a lane for each
-constexpr int kChunk = 1024;     // logits to a warp
+constexpr int kMaxPlaces = 32;  // a lane for each
+constexpr int kChunk = 1024;    // logits to a warp
 
 // See advance_beams and Beams in cover_fast/ops/reference.py.
 struct BeamStep {

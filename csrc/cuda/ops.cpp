@@ -202,9 +202,9 @@ void advance_beams_op(const Tensor& any_logits, const Tensor& any_banned, int64_
   check_dimensions("logits", any_logits, 3);
   const Tensor logits = on.checked("logits", any_logits, any_logits.sizes());
   const int64_t batch = logits.size(0), places = logits.size(1), vocabulary = logits.size(2);
-  constexpr int64_t kMostTokens = INT32_MAX / kMostPlaces;
-  if (places < 1 || places > kMostPlaces || vocabulary < 1 || vocabulary > kMostTokens) {
-    refuse("logits must have 1 to ", kMostPlaces, " places and 1 to ", kMostTokens, " tokens, got ",
+  constexpr int64_t kMaxTokens = INT32_MAX / kMaxPlaces;
+  if (places < 1 || places > kMaxPlaces || vocabulary < 1 || vocabulary > kMaxTokens) {
+    refuse("logits must have 1 to ", kMaxPlaces, " places and 1 to ", kMaxTokens, " tokens, got ",
            describe(logits.sizes()));
   }
   const Tensor banned = on.with(ScalarType::Bool).checked("banned", any_banned, {vocabulary});

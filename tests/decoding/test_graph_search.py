@@ -13,10 +13,10 @@ from ops.harness import GPU_VARIANTS, HAS_GPU, TOLERANCES, KernelLog, Target
 from toy import END, random_model, random_sources
 
 from cover_fast import Engine, Shortlist, use_backend
-from cover_fast.decoding import graph_search
-from cover_fast.decoding.forced import force
-from cover_fast.decoding.graph_step import Shape, Step
-from cover_fast.model.config import PRESETS
+from cover_fast.config import PRESETS
+from cover_fast.decoding.pytorch import graph_search
+from cover_fast.decoding.pytorch.forced import force
+from cover_fast.decoding.pytorch.graph_step import Shape, Step
 from cover_fast.ops import kernels
 
 DEVICE = "cuda" if HAS_GPU else "cpu"
@@ -133,7 +133,7 @@ def test_a_graph_is_recorded_once_and_keeps_nothing_of_its_last_batch():
 
 
 def test_old_graphs_make_way_and_all_go_with_their_engine(monkeypatch):
-    monkeypatch.setattr(graph_search, "_MOST_GRAPHS", 2)
+    monkeypatch.setattr(graph_search, "_MAX_GRAPHS", 2)
     model, sources = model_that_ends(), random_sources(4)
     engine, reference = graph_engine(model), reference_engine(model)
     for beam in (1, 2, 3, 2, 1):

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from toy import END, random_model, random_sources
 
 from cover_fast import Engine, Shortlist, _cpu, use_backend
+from cover_fast.config import PRESETS
 from cover_fast.decoding.hypothesis import SearchOptions
 from cover_fast.decoding.native import NativeSearch
-from cover_fast.model.config import PRESETS
 
 
 @pytest.fixture(params=_cpu.supported_isas())

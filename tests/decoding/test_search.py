@@ -9,8 +9,8 @@ import torch
 from toy import END, random_model, random_sources
 
 from cover_fast import Engine, Shortlist
-from cover_fast.decoding.forced import force
-from cover_fast.model.config import PRESETS
+from cover_fast.config import PRESETS
+from cover_fast.decoding.pytorch.forced import force
 
 
 def test_results_do_not_depend_on_the_batch(make_engine):

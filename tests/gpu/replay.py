@@ -7,9 +7,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cover_fast.decoding import engine, graph_search, pytorch
-from cover_fast.decoding.cuda_graphs import Recorder
-from cover_fast.ops.backend import resolve_backend
+from cover_fast.backend import resolve_backend
+from cover_fast.decoding import engine
+from cover_fast.decoding.pytorch import graph_search
+from cover_fast.decoding.pytorch import search as pytorch
+from cover_fast.decoding.pytorch.cuda_graphs import Recorder
 
 aten = torch.ops.aten
 # They read a tensor on the host, or make one from the host's data.

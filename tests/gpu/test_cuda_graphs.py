@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 
-from cover_fast.decoding import cuda_graphs
+from cover_fast.decoding.pytorch import cuda_graphs
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from toy import END, random_model, random_sources
 
 from cover_fast import ModelConfig, Seq2Seq, use_backend
-from cover_fast.model.config import PRESETS
+from cover_fast.config import PRESETS
 from cover_fast.model.seq2seq import pad_ids
 
 
@@ -66,7 +66,7 @@ def test_fused_loss_and_gradients_equal_the_plain_ones(preset, tied, device, mon
 
 
 @pytest.mark.parametrize("preset", ["cover", "no-attention"])
-def test_the_sweep_in_plain_torch_as_a_gpu_runs_it(preset, monkeypatch):
+def test_the_fused_loss_in_plain_torch_as_a_gpu_runs_it(preset, monkeypatch):
     """Float64 has no kernels, so products and cells take the path that they take on a GPU."""
     model = random_model(preset, decoder_layers=3).double()
     exact, (source, target) = copy.deepcopy(model), batch()

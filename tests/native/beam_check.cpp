@@ -1,7 +1,7 @@
 // A beam's bookkeeping, on choices that are made up. Exits with 0 if all is as expected.
 #include <cassert>
 
-#include "cpu/engine/beam.h"
+#include "engine/beam.h"
 
 using namespace cover_fast::cpu::engine;
 using Tokens = std::vector<int32_t>;

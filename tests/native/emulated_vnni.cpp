@@ -2,7 +2,7 @@
 // intrinsics written out as Intel's manual defines them.
 #include <immintrin.h>
 
-#include "cpu/target.h"
+#include "kernels/target.h"
 
 typedef int32_t Lanes __attribute__((vector_size(64)));
 typedef uint8_t Unsigned __attribute__((vector_size(64)));
@@ -20,4 +20,4 @@ static __m512i dpbusd(__m512i sums, __m512i a, __m512i b) {
 #undef COVER_FAST_END_TARGET
 #define COVER_FAST_BEGIN_TARGET(features)
 #define COVER_FAST_END_TARGET
-#include "cpu/int8/avx512vnni.cpp"
+#include "kernels/int8/avx512vnni.cpp"

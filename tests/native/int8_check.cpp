@@ -3,7 +3,7 @@
 #include <random>
 #include <vector>
 
-#include "cpu/products.h"
+#include "kernels/products.h"
 
 using namespace cover_fast::cpu;
 

@@ -38,7 +38,7 @@ def test_int8_for_avx512_vnni_with_its_instruction_emulated(tmp_path):
 
 @needs("aarch64-linux-gnu-g++", "qemu-aarch64")
 def test_int8_for_arm_under_qemu(tmp_path):
-    sources = HERE / "int8_check.cpp", CSRC / "cpu/int8/armdot.cpp"
+    sources = HERE / "int8_check.cpp", CSRC / "kernels/int8/armdot.cpp"
     program = build(tmp_path, "aarch64-linux-gnu-g++", "-static", "-DISA=armdot", *sources)
     assert subprocess.check_output(["qemu-aarch64", "-cpu", "neoverse-n1", program]) == b"0 wrong\n"
     without = subprocess.run(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from cover_fast.model.config import END, UNKNOWN
+from cover_fast.config import END, UNKNOWN
 from cover_fast.text.tokenizer import Tokenizer, clean, readable
 
 TEXT = ["the café isn't open", "the cat is in the café"] * 5

@@ -13,6 +13,6 @@ def test_a_token_brings_its_translation_and_not_what_is_in_every_sentence(monkey
     assert whole.frequent.tolist() == [4]
     assert whole.candidates([12, 31, 7]) == [3, 4, 62, 81]
 
-    monkeypatch.setattr(lexicon, "_MOST_CELLS", 500)
+    monkeypatch.setattr(lexicon, "_MAX_CELLS", 500)
     in_parts = lexicon.build_shortlist(pairs, config, frequent=1, per_token=1)
     assert in_parts.translations.equal(whole.translations)

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toy import NUMBER_MODEL, number_pairs, number_run, weights_of, write_tsv
 
 from cover_fast import TrainingConfig, Translator, load_model, train
-from cover_fast.model.config import PRESETS
+from cover_fast.config import PRESETS
 from cover_fast.training.batches import Batches
 from cover_fast.training.learner import schedule
 

@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from cover_fast.ops.conv import check_activation
+from cover_fast.config import check_activation
 from cover_fast.ops.triton.common import Placement, program, span, tanh
 
 

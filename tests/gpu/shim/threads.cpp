@@ -14,7 +14,7 @@
 namespace shim {
 namespace {
 
-constexpr unsigned kLanes = 32, kMostThreads = 256;
+constexpr unsigned kLanes = 32, kMaxThreads = 256;
 
 enum class State { kAtShuffle, kAtBarrier, kDone };
 
@@ -25,7 +25,7 @@ struct Thread {
   char stack[16 << 10];
 };
 
-std::array<Thread, kMostThreads> threads;
+std::array<Thread, kMaxThreads> threads;
 ucontext_t scheduler;
 const std::function<void()>* body;
 
@@ -78,7 +78,7 @@ const char* run_block(unsigned size, bool backwards) {
 }  // namespace
 
 const char* run_grid(unsigned blocks, unsigned size, const std::function<void()>& kernel) {
-  if (size > kMostThreads || size % kLanes) return "invalid configuration argument";
+  if (size > kMaxThreads || size % kLanes) return "invalid configuration argument";
   static std::mutex one_at_a_time;
   const std::lock_guard lock(one_at_a_time);
   start_threads();

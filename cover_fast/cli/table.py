@@ -1,0 +1,29 @@
+"""`cover-fast table`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from cover_fast.cli.options import Device, Json, Precision, Threads, show
+
+
+def table(
+    device: Device = "cpu",
+    precision: Precision = "float32",
+    rounds: Annotated[int, Option(min=2, max=1000, help="Timings behind each median.")] = 9,
+    hidden_size: Annotated[
+        int, Option(min=1, max=4096, help="Another width than the paper's.")
+    ] = 1000,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Measure the paper's table of parameters and speed here. It takes 6 GB of memory."""
+    from cover_fast.decoding.engine import check_precision
+    from cover_fast.experiments.paper import SpeedTable, paper_models
+    from cover_fast.ops.devices import checked_device
+
+    place = checked_device(device)
+    check_precision(precision, place)
+    models = paper_models(place, embedding_size=hidden_size, hidden_size=hidden_size)
+    measured = SpeedTable.measure(models, precision, rounds)
+    show(measured.as_json() if as_json else str(measured))

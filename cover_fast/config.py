@@ -1,0 +1,69 @@
+"""The shape of a model."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self, cast
+
+# The first four ids of every vocabulary.
+PAD, UNKNOWN, START, END = range(4)
+
+ACTIVATIONS = "relu", "tanh", "sigmoid"
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "baseline": {"conv_layers": 0},
+    "cover": {},
+    "deep-rnn": {"conv_layers": 0, "encoder_layers": 5},
+    "bidirectional": {"conv_layers": 0, "bidirectional": True},
+    "no-attention": {"conv_layers": 0, "attention": False},
+}
+
+
+def check_activation(activation: str) -> None:
+    if activation not in ACTIVATIONS:
+        raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, got {activation!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    """The architecture of a `Seq2Seq`. The defaults are CoveR at the paper's size.
+
+    `tie_embeddings` makes one matrix of the target embeddings and the output layer.
+    """
+
+    source_vocab_size: int = 53_000
+    target_vocab_size: int = 40_000
+    embedding_size: int = 1000
+    hidden_size: int = 1000
+    encoder_layers: int = 2
+    decoder_layers: int = 2
+    bidirectional: bool = False
+    conv_layers: int = 3
+    kernel_size: int = 3
+    activation: str = "relu"
+    attention: bool = True
+    dropout: float = 0.0
+    tie_embeddings: bool = False
+
+    def __post_init__(self) -> None:
+        least = {"conv_layers": 0, "source_vocab_size": END + 1, "target_vocab_size": END + 1}
+        for field in fields(self):
+            value, kind = getattr(self, field.name), cast(Any, field.type)
+            if type(value) is not kind and not (kind is float and type(value) is int):
+                raise ValueError(f"{field.name} must be of type {kind.__name__}, got {value!r}")
+            if kind is int and value < (floor := least.get(field.name, 1)):
+                raise ValueError(f"{field.name} must be at least {floor}, got {value}")
+        if self.kernel_size % 2 == 0:
+            raise ValueError(f"kernel_size must be odd, got {self.kernel_size}")
+        if not 0 <= self.dropout < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, got {self.dropout}")
+        check_activation(self.activation)
+
+    @classmethod
+    def preset(cls, name: str, **overrides: Any) -> Self:
+        """`baseline`, `cover`, `deep-rnn`, `bidirectional` or `no-attention`, at full size."""
+        if name not in PRESETS:
+            raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got {name!r}")
+        return cls(**PRESETS[name] | overrides)
+
+    @property
+    def memory_size(self) -> int:
+        return self.hidden_size * (2 if self.bidirectional else 1)

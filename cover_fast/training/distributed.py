@@ -1,0 +1,64 @@
+"""The processes of a run: one, or those that `torchrun` started."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from cover_fast.ops.devices import checked_device
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    """Rank 0 is the main process: it alone prepares the corpus, validates, writes and reports."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def from_main(self, work: Callable[[], T]) -> T:
+        """The main process does the work while the others wait, and all get its result."""
+        result: list[Any] = [work() if self.is_main else None]
+        if self.size > 1:
+            dist.broadcast_object_list(result, device=self.device)
+        return result[0]
+
+    def sum(self, *values: float) -> list[float]:
+        if self.size == 1:
+            return list(values)
+        totals = torch.tensor(values, dtype=torch.float64, device=self.device)
+        dist.all_reduce(totals)
+        return totals.tolist()
+
+
+@contextmanager
+def join_world(device_name: str | None) -> Iterator[World]:
+    name = device_name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cuda":
+        name = f"cuda:{os.environ['LOCAL_RANK']}" if "LOCAL_RANK" in os.environ else name
+    device = checked_device(name)
+    joined = dist.is_available() and dist.is_initialized()
+    joining = not joined and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    with torch.cuda.device(device if device.type == "cuda" else -1):
+        if joining:
+            backend = dist.get_default_backend_for_device(device)
+            dist.init_process_group(backend, timeout=timedelta(hours=6))  # for a large corpus
+        try:
+            several = joined or joining
+            yield (
+                World(device, dist.get_rank(), dist.get_world_size()) if several else World(device)
+            )
+        finally:
+            if joining:
+                dist.destroy_process_group()

@@ -1,9 +1,0 @@
-#include "cpu/target.h"
-
-#if defined(__x86_64__)
-#define COVER_FAST_ISA avx2
-#define COVER_FAST_LANES 8
-COVER_FAST_BEGIN_TARGET("avx2,fma")
-#include "cpu/simd/all.h"
-COVER_FAST_END_TARGET
-#endif

@@ -1,0 +1,88 @@
+#include "kernels/isa.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <stdexcept>
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+namespace cover_fast::cpu {
+namespace {
+
+struct Isa {
+  std::string name;
+  const Kernels* kernels;
+  const Products* int8;
+};
+
+#if defined(__aarch64__) && defined(__linux__)
+bool has_dot_product() { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#elif defined(__aarch64__) && defined(__APPLE__)
+bool has_dot_product() { return true; }
+#elif defined(__aarch64__)
+bool has_dot_product() { return false; }
+#endif
+
+const std::vector<Isa>& supported() {
+  static const std::vector<Isa> isas = [] {
+    std::vector<Isa> found;
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+      if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+          __builtin_cpu_supports("avx512vl")) {
+        if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) {
+          found.push_back({"avx512vnni", &avx512::kKernels, &avx512vnni::kInt8});
+        }
+        found.push_back({"avx512", &avx512::kKernels, &avx2::kInt8});
+      }
+      found.push_back({"avx2", &avx2::kKernels, &avx2::kInt8});
+    }
+#elif defined(__aarch64__)
+    if (has_dot_product()) found.push_back({"armdot", &portable::kKernels, &armdot::kInt8});
+#endif
+    found.push_back({"portable", &portable::kKernels, &portable::kInt8});
+    return found;
+  }();
+  return isas;
+}
+
+std::atomic<const Isa*> selected{nullptr};
+
+const Isa& active() {
+  if (!selected) {
+    const char* forced = std::getenv("COVER_FAST_CPU_ISA");
+    select_isa(forced && *forced ? forced : supported().front().name);
+  }
+  return *selected;
+}
+
+}  // namespace
+
+std::vector<std::string> supported_isas() {
+  std::vector<std::string> names;
+  for (const Isa& isa : supported()) names.push_back(isa.name);
+  return names;
+}
+
+void select_isa(const std::string& name) {
+  std::string choices;
+  for (const Isa& isa : supported()) {
+    if (isa.name == name) {
+      selected = &isa;
+      return;
+    }
+    choices += (choices.empty() ? "" : ", ") + isa.name;
+  }
+  throw std::invalid_argument("COVER_FAST_CPU_ISA must be one that this processor has (" + choices +
+                              "), got '" + name + "'");
+}
+
+std::string active_isa() { return active().name; }
+
+const Kernels& kernels() { return *active().kernels; }
+
+const Products& int8_products() { return *active().int8; }
+
+}  // namespace cover_fast::cpu

@@ -1,0 +1,20 @@
+// The choice of instruction set: the widest that the processor has, or COVER_FAST_CPU_ISA.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+namespace cover_fast::cpu {
+
+// Widest first.
+std::vector<std::string> supported_isas();
+
+// These three throw std::invalid_argument if the set asked for is not a supported one.
+void select_isa(const std::string& name);
+std::string active_isa();
+const Kernels& kernels();
+const Products& int8_products();
+
+}  // namespace cover_fast::cpu

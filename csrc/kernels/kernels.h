@@ -1,0 +1,145 @@
+// What the CPU kernels take and give. They know pointers and sizes, not tensors.
+//
+// Every array is dense and row-major and needs no more than a float's alignment. Outputs overlap
+// nothing, and are written whole. Kernels allocate their own scratch space.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+
+#include "activation.h"
+#include "kernels/matrix.h"
+#include "kernels/products.h"
+
+namespace cover_fast::cpu {
+
+struct ConvInputs {
+  int64_t batch, steps, channels;
+  int64_t taps;            // odd
+  const int64_t* lengths;  // [batch], each within 0..steps
+  const float* x;          // [batch, steps, channels]; never read past a length
+  const float* weight;     // [channels out, channels in, taps]
+};
+
+// y = x + activation(conv(x) + bias), and zero past each length.
+struct ConvForward : ConvInputs {
+  const float* bias;  // [channels]
+  Activation activation;
+  float* y;      // like x
+  float* slope;  // like x, or null: the activation's derivative, for the backward pass
+};
+
+struct ConvBackward : ConvInputs {
+  const float* slope;
+  const float* grad_y;
+  float* grad_x;
+  float* grad_weight;
+  float* grad_bias;
+};
+
+struct AttentionInputs {
+  int64_t batch, queries, steps, width, value_width;
+  const float* query;   // [batch, queries, width]
+  const float* keys;    // [batch, steps, width]; never read where masked
+  const float* values;  // [batch, steps, value_width]; never read where masked
+  const float* v;       // [width]
+  const bool* mask;     // [batch, steps], true to attend; or null
+};
+
+// weights = softmax(v . tanh(query + keys)), context = weights values.
+struct AttentionForward : AttentionInputs {
+  float* context;  // [batch, queries, value_width]
+  float* weights;  // [batch, queries, steps]
+};
+
+struct AttentionBackward : AttentionInputs {
+  const float* weights;
+  const float* grad_context;
+  const float* grad_weights;
+  float* grad_query;
+  float* grad_keys;  // if null, so are the next two, and only grad_query is written
+  float* grad_values;
+  float* grad_v;
+};
+
+struct CellForward {
+  int64_t rows, size;
+  float* gates;  // [rows, 4 * size]: sums in, activations out
+  const float* previous_c;
+  float* h;
+  float* c;
+};
+
+struct CellBackward {
+  int64_t rows, size;
+  const float* gates;  // activations
+  const float* previous_c;
+  const float* c;
+  const float* grad_h;
+  float* grad_c;      // that of c in, that of previous_c out
+  float* grad_gates;  // of the sums
+};
+
+// The attention of one sentence's beams, with keys that `prepare_key` has seen.
+struct BeamAttention {
+  int64_t queries, steps, width, value_width, max_steps;
+  const float* query;       // [queries, width]
+  const float* keys;        // [steps, width]
+  const float* exps;        // [steps, width rounded up to kWidestVector]
+  const float* magnitudes;  // [steps]
+  const float* values;      // [steps, value_width]
+  const float* v;           // [width]
+  float* scratch;           // like one row of exps
+  float* weights;           // [queries, max_steps]
+  float* context;           // [queries, value_width]
+};
+
+// Stands for shift + log(sum).
+struct LogSumExp {
+  float shift = std::numeric_limits<float>::lowest(), sum = 0;
+};
+
+// Writes windows [positions, channels * taps] times a layer's weights to dense sums.
+using WindowProduct = std::function<void(const Matrix& windows, float* sums)>;
+
+struct Kernels {
+  void (*conv_forward)(const ConvForward&);
+  void (*conv_backward)(const ConvBackward&);
+  void (*attention_forward)(const AttentionForward&);
+  void (*attention_backward)(const AttentionBackward&);
+  void (*cell_forward)(const CellForward&);
+  void (*cell_backward)(const CellBackward&);
+  void (*matmul)(const Matrix& a, const Matrix& b, Target);
+  // `packed` holds b.rows * round_up(b.columns, kWidestPanel) floats, for this set's use alone.
+  void (*pack)(const Matrix& b, float* packed);
+  void (*matmul_packed)(const Matrix& a, const float* packed, int64_t columns, Target);
+
+  // conv_forward for weights that the caller holds in a form of its own.
+  void (*conv_forward_by)(const ConvForward&, const WindowProduct&);
+
+  // For decoding. These run on the caller's thread and allocate nothing.
+  Products float32;
+  // These two first add `more`, unless it is null, to their sums.
+  void (*cell_row)(int64_t size, float* sums, const float* more, const float* previous_c, float* h,
+                   float* c);
+  void (*tanh_row)(float* sums, const float* more, int64_t size);
+  // Writes a key's row of `exps`, and returns its magnitude.
+  float (*prepare_key)(const float* key, int64_t width, float* exps);
+  void (*attend)(const BeamAttention&);
+  // Adds the logits to the total, and returns the highest. They have room for a whole last vector.
+  float (*tally)(float* logits, int64_t size, LogSumExp& total);
+};
+
+// One source, simd/, compiled once for each instruction set.
+namespace avx512 {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace portable {
+extern const Kernels kKernels;
+}
+
+}  // namespace cover_fast::cpu

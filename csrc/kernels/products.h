@@ -1,0 +1,46 @@
+// Products with weights that are packed once, in one precision on one instruction set.
+//
+// Weights and activations are encoded row by row into 32-bit words, which only the table that made
+// them can read. A row of weights carries its bias and its scale among its words, so any choice of
+// rows can be packed without further bookkeeping. Everything runs on the caller's thread and
+// allocates nothing.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/matrix.h"
+
+namespace cover_fast::cpu {
+
+using Word = float;  // any 32 bits
+
+struct Products {
+  int64_t (*weight_words)(int64_t depth);
+  int64_t (*input_words)(int64_t depth);
+  void (*encode_weights)(const float* row, int64_t depth, float bias, Word* out);
+  void (*encode_input)(const float* row, int64_t depth, Word* out);
+  // From up to kWidestPanel encoded rows to a block of kWidestPanel * words.
+  void (*pack)(const Word* const* rows, int64_t count, int64_t words, Word* block);
+  // out[i, j] = input i . weights j + bias j. The weights are blocks, one after the other.
+  void (*multiply)(const Word* inputs, int64_t rows, int64_t depth, const Word* blocks,
+                   int64_t columns, Target out);
+};
+
+// Sums of this many products of int8 fit an int32.
+constexpr int64_t kMaxInt8Depth = 1 << 17;
+
+// Every set computes the same integer sums.
+namespace avx512vnni {
+extern const Products kInt8;
+}
+namespace avx2 {
+extern const Products kInt8;
+}
+namespace armdot {
+extern const Products kInt8;
+}
+namespace portable {
+extern const Products kInt8;
+}
+
+}  // namespace cover_fast::cpu

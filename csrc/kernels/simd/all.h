@@ -1,0 +1,36 @@
+// The kernels of one instruction set. The including file defines COVER_FAST_ISA and
+// COVER_FAST_LANES.
+#pragma once
+
+#include "attention.h"
+#include "conv_direct.h"
+#include "conv_winograd.h"
+#include "decoding.h"
+#include "float_products.h"
+#include "lstm.h"
+
+namespace cover_fast::cpu::COVER_FAST_ISA {
+
+inline void conv_forward(const ConvForward& conv) {
+  zero_padding(conv, conv.y);
+  if (conv.slope) zero_padding(conv, conv.slope);
+  winograd::pays(conv) ? winograd::forward(conv) : direct::forward(conv);
+}
+
+inline void conv_forward_by(const ConvForward& conv, const WindowProduct& product) {
+  zero_padding(conv, conv.y);
+  direct::forward_by(conv, product);
+}
+
+inline void conv_backward(const ConvBackward& conv) {
+  zero_padding(conv, conv.grad_x);
+  winograd::pays(conv) ? winograd::backward(conv) : direct::backward(conv);
+}
+
+const Kernels kKernels = {
+    conv_forward,       conv_backward,  attention::forward, attention::backward,   lstm::forward,
+    lstm::backward,     matmul,         pack_matrix,        matmul_packed,         conv_forward_by,
+    float32::kProducts, decoding::cell, decoding::tanh_row, decoding::prepare_key, decoding::attend,
+    decoding::tally};
+
+}  // namespace cover_fast::cpu::COVER_FAST_ISA

@@ -1,0 +1,125 @@
+// A vector of floats as wide as the instruction set's registers, on the compiler's own vector
+// types. With no intrinsics, the source for any width also compiles and runs on any processor.
+#pragma once
+
+namespace cover_fast::cpu::COVER_FAST_ISA {
+
+constexpr int kLanes = COVER_FAST_LANES;
+#if defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = kLanes == 16 ? 32 : 16;
+#endif
+constexpr int kLine = 16;  // floats in a cache line
+
+typedef float Vec __attribute__((vector_size(4 * kLanes)));
+typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
+typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
+typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+
+inline Vec splat(float x) { return x - Vec{}; }
+
+// Loads and stores take `Whole`, or the number of lanes left at the end of a row.
+struct Whole {
+  constexpr operator int() const { return kLanes; }
+};
+
+inline Vec load(const float* from, Whole = {}) {
+  return *reinterpret_cast<const UnalignedVec*>(from);
+}
+
+inline Vec load(const float* from, int lanes) {
+  Vec x{};
+  std::memcpy(&x, from, lanes * sizeof(float));
+  return x;
+}
+
+inline void store(float* to, Vec x, Whole = {}) { *reinterpret_cast<UnalignedVec*>(to) = x; }
+
+inline void store(float* to, Vec x, int lanes) { std::memcpy(to, &x, lanes * sizeof(float)); }
+
+// Between a0 b0 c0 a1 b1 c1 ... in memory and three vectors. The compiler finds the shuffles.
+template <class Lanes>
+inline void load_triples(const float* from, Vec (&parts)[3], Lanes lanes) {
+  alignas(Vec) float split[3][kLanes] = {};
+  const int count = lanes;
+  COVER_FAST_PRAGMA(GCC unroll 1)
+  for (int i = 0; i < count; ++i) {
+    for (int k = 0; k < 3; ++k) split[k][i] = from[3 * i + k];
+  }
+  for (int k = 0; k < 3; ++k) parts[k] = load(split[k]);
+}
+
+template <class Lanes>
+inline void store_triples(float* to, const Vec (&parts)[3], Lanes lanes) {
+  alignas(Vec) float split[3][kLanes];
+  for (int k = 0; k < 3; ++k) store(split[k], parts[k]);
+  const int count = lanes;
+  COVER_FAST_PRAGMA(GCC unroll 1)
+  for (int i = 0; i < count; ++i) {
+    for (int k = 0; k < 3; ++k) to[3 * i + k] = split[k][i];
+  }
+}
+
+// Calls body(offset, lanes) along a row of `size` floats.
+template <class Body>
+[[gnu::always_inline, gnu::flatten]] inline void for_each_vector(int64_t size, const Body& body) {
+  int64_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) body(i, Whole{});
+  if (i < size) body(i, static_cast<int>(size - i));
+}
+
+// Calls body(first, size) over 0..count, with size a compile-time constant of at most kMax.
+template <int kMax, class Body>
+inline void for_each_tile(int64_t count, const Body& body, int64_t first = 0) {
+  for (; first + kMax <= count; first += kMax) body(first, std::integral_constant<int, kMax>{});
+  if constexpr (kMax > 1) for_each_tile<kMax - 1>(count, body, first);
+}
+
+// The lanes of a and b in turn, from kFirst on.
+template <int kFirst, int... kIndex>
+inline Vec zip(Vec a, Vec b, std::integer_sequence<int, kIndex...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (kFirst + kIndex / 2 + kIndex % 2 * kLanes)...);
+#else
+  return __builtin_shuffle(a, b, Bits{(kFirst + kIndex / 2 + kIndex % 2 * kLanes)...});
+#endif
+}
+
+// A perfect shuffle of the rows, log2(kLanes) times over.
+[[gnu::always_inline]] inline void transpose(Vec (&rows)[kLanes]) {
+  constexpr int kHalf = kLanes / 2;
+  constexpr auto kAll = std::make_integer_sequence<int, kLanes>{};
+  COVER_FAST_UNROLL
+  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    Vec zipped[kLanes];
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kHalf; ++i) {
+      zipped[2 * i] = zip<0>(rows[i], rows[i + kHalf], kAll);
+      zipped[2 * i + 1] = zip<kHalf>(rows[i], rows[i + kHalf], kAll);
+    }
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
+  }
+}
+
+inline float sum(Vec x) {
+  typedef float Quad __attribute__((vector_size(16)));
+  Quad quad = {x[0], x[1], x[2], x[3]};
+  for (int i = 4; i < kLanes; i += 4) quad += Quad{x[i], x[i + 1], x[i + 2], x[i + 3]};
+  return (quad[0] + quad[2]) + (quad[1] + quad[3]);
+}
+
+// These keep a NaN in `x`.
+inline Vec at_least(Vec x, Vec floor) { return x < floor ? floor : x; }
+inline Vec at_most(Vec x, Vec ceiling) { return x > ceiling ? ceiling : x; }
+
+inline float max(Vec x) {
+  float most = x[0];
+  for (int i = 1; i < kLanes; ++i) most = x[i] > most ? x[i] : most;
+  return most;
+}
+
+inline Vec abs(Vec x) { return (Vec)((Bits)x & 0x7fffffff); }
+
+}  // namespace cover_fast::cpu::COVER_FAST_ISA

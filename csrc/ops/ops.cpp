@@ -1,0 +1,127 @@
+// The CPU ops: the way from tensors to the kernels. Fake-tensor and autograd rules are in
+// cover_fast/ops.
+#include <torch/csrc/stable/library.h>
+
+#include <tuple>
+
+#include "arguments.h"
+#include "kernels/isa.h"
+#include "schemas.h"
+
+namespace cover_fast::cpu {
+namespace {
+
+const Placement kFloat = cpu_floats();
+
+// A copy, so that nothing can change a length between this check and its use.
+std::vector<int64_t> checked_lengths(const ConvArguments& args) {
+  if (!args.lengths) return std::vector<int64_t>(args.batch, args.steps);
+  const int64_t* data = input<int64_t>(args.lengths);
+  const std::vector<int64_t> lengths(data, data + args.batch);
+  for (const int64_t length : lengths) {
+    if (length < 0 || length > args.steps) {
+      refuse("lengths must be between 0 and ", args.steps, ", got ", length);
+    }
+  }
+  return lengths;
+}
+
+ConvInputs pointers(const ConvArguments& args, const std::vector<int64_t>& lengths) {
+  return {args.batch,
+          args.steps,
+          args.channels,
+          args.taps,
+          lengths.data(),
+          input<float>(args.x),
+          input<float>(args.weight)};
+}
+
+AttentionInputs pointers(const AttentionArguments& args) {
+  return {args.batch,
+          args.queries,
+          args.steps,
+          args.width,
+          args.value_width,
+          input<float>(args.query),
+          input<float>(args.keys),
+          input<float>(args.values),
+          input<float>(args.v),
+          input<bool>(args.mask)};
+}
+
+std::tuple<Tensor, Tensor> conv_layer(const Tensor& x, const Tensor& weight, const Tensor& any_bias,
+                                      const std::optional<Tensor>& lengths,
+                                      const std::string& activation, bool keep_slope) {
+  const ConvArguments args(kFloat, x, weight, lengths);
+  const Tensor bias = kFloat.checked("bias", any_bias, {args.channels});
+  const Tensor y = kFloat.empty(x.sizes());
+  const Tensor slope = keep_slope ? kFloat.empty(x.sizes()) : kFloat.empty({0});
+  kernels().conv_forward({pointers(args, checked_lengths(args)), input<float>(bias),
+                          parse_activation(activation), output<float>(y),
+                          keep_slope ? output<float>(slope) : nullptr});
+  return {y, slope};
+}
+
+std::tuple<Tensor, Tensor, Tensor> conv_layer_backward(const Tensor& any_grad_y,
+                                                       const Tensor& any_slope, const Tensor& x,
+                                                       const Tensor& weight,
+                                                       const std::optional<Tensor>& lengths) {
+  const ConvArguments args(kFloat, x, weight, lengths);
+  const Tensor grad_y = kFloat.checked("grad_y", any_grad_y, x.sizes());
+  const Tensor slope = kFloat.checked("slope", any_slope, x.sizes());
+  const Tensor grad_x = kFloat.empty(x.sizes()), grad_weight = kFloat.empty(weight.sizes());
+  const Tensor grad_bias = kFloat.empty({args.channels});
+  kernels().conv_backward({pointers(args, checked_lengths(args)), input<float>(slope),
+                           input<float>(grad_y), output<float>(grad_x), output<float>(grad_weight),
+                           output<float>(grad_bias)});
+  return {grad_x, grad_weight, grad_bias};
+}
+
+std::tuple<Tensor, Tensor> additive_attention(const Tensor& query, const Tensor& keys,
+                                              const Tensor& values, const Tensor& v,
+                                              const std::optional<Tensor>& mask) {
+  const AttentionArguments args(kFloat, query, keys, values, v, mask);
+  const Tensor context = kFloat.empty({args.batch, args.queries, args.value_width});
+  const Tensor weights = kFloat.empty({args.batch, args.queries, args.steps});
+  kernels().attention_forward({pointers(args), output<float>(context), output<float>(weights)});
+  return {context, weights};
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
+    const Tensor& any_grad_context, const Tensor& any_grad_weights, const Tensor& any_weights,
+    const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& v,
+    const std::optional<Tensor>& mask, bool query_only) {
+  const AttentionArguments args(kFloat, query, keys, values, v, mask);
+  const Tensor weights =
+      kFloat.checked("weights", any_weights, {args.batch, args.queries, args.steps});
+  const Tensor grad_weights = kFloat.checked("grad_weights", any_grad_weights, weights.sizes());
+  const Tensor grad_context = kFloat.checked("grad_context", any_grad_context,
+                                             {args.batch, args.queries, args.value_width});
+  const auto like = [&](const Tensor& x) {
+    return query_only ? kFloat.empty({0}) : kFloat.empty(x.sizes());
+  };
+  const auto wanted = [&](const Tensor& grad) {
+    return query_only ? nullptr : output<float>(grad);
+  };
+  const Tensor grad_query = kFloat.empty(query.sizes());
+  const Tensor grad_keys = like(keys), grad_values = like(values), grad_v = like(v);
+  kernels().attention_backward({pointers(args), input<float>(weights), input<float>(grad_context),
+                                input<float>(grad_weights), output<float>(grad_query),
+                                wanted(grad_keys), wanted(grad_values), wanted(grad_v)});
+  return {grad_query, grad_keys, grad_values, grad_v};
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
+  for (const char* schema : kSharedSchemas) m.def(schema);
+}
+
+STABLE_TORCH_LIBRARY_IMPL(cover_fast_cpu, CPU, m) {
+  m.impl("conv_layer", TORCH_BOX(&conv_layer));
+  m.impl("conv_layer_backward", TORCH_BOX(&conv_layer_backward));
+  m.impl("additive_attention", TORCH_BOX(&additive_attention));
+  m.impl("additive_attention_backward", TORCH_BOX(&additive_attention_backward));
+}
+
+}  // namespace cover_fast::cpu
