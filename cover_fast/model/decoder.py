@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from cover_fast.config import ModelConfig
 from cover_fast.model.attention import AdditiveAttention
-from cover_fast.model.packed_lstm import State
+from cover_fast.ops.lstm import State
 
 
 class Memory(NamedTuple):

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from cover_fast.model.conv import Convolutions
-from cover_fast.model.packed_lstm import State, run_packed
 from cover_fast.ops.arguments import check_shape, checked_lengths, is_autocasting, without_autocast
+from cover_fast.ops.lstm import State, run_packed
 from cover_fast.ops.recurrent import primitives_for
 from cover_fast.ops.reference import keep
 

@@ -10,12 +10,11 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cover_fast.config import PAD, START, ModelConfig
-from cover_fast.model import fused_loss
 from cover_fast.model.decoder import Decoder, Memory
 from cover_fast.model.encoder import CoveREncoder
-from cover_fast.model.packed_lstm import State
 from cover_fast.ops import recurrent
 from cover_fast.ops.arguments import check_shape
+from cover_fast.ops.lstm import State
 from cover_fast.ops.reference import length_mask
 
 # Biases of the input, forget, cell and output gates that keep a signal's scale and its detail.
@@ -159,7 +158,7 @@ class Seq2Seq(nn.Module):
                 source, target = source[order[: len(lengths)]], target[order[: len(lengths)]].long()
                 tokens = torch.stack([_shifted(target), target], dim=2)
                 encoded = self.encode(source)
-                total = fused_loss.summed_loss(
+                total = recurrent.summed_loss(
                     primitives, self.decoder, *encoded, tokens, lengths, label_smoothing
                 )
                 return total / count

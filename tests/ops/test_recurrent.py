@@ -9,10 +9,9 @@ from ops.harness import KernelLog, assert_close
 from toy import random_model, random_sources
 
 from cover_fast import use_backend
-from cover_fast.model import fused_loss
 from cover_fast.model.decoder import Memory
 from cover_fast.model.seq2seq import pad_ids
-from cover_fast.ops.recurrent import Primitives
+from cover_fast.ops.recurrent import Primitives, summed_loss
 
 
 @pytest.mark.parametrize("autocast", [False, True], ids=["float32", "autocast"])
@@ -43,5 +42,5 @@ def test_the_fused_loss_makes_its_tensors_on_the_device_of_the_weights(preset):
     values, keys, h, c = (torch.empty(2, n, 12, device="meta") for n in (5, 5, 2, 2))
     memory = Memory(values, keys, values[..., 0] > 0)
     tokens, lengths = torch.zeros(2, 3, 2, dtype=torch.int64, device="meta"), torch.tensor([3, 2])
-    fused_loss.summed_loss(Primitives(), decoder, memory, (h, c), tokens, lengths, 0.1).backward()
+    summed_loss(Primitives(), decoder, memory, (h, c), tokens, lengths, 0.1).backward()
     assert decoder.cells[0].weight_hh.grad.is_meta

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from cover_fast.config import END, START
 from cover_fast.model.decoder import Decoder, Memory
-from cover_fast.model.packed_lstm import State
 from cover_fast.ops import kernels, reference
+from cover_fast.ops.lstm import State
 from cover_fast.ops.reference import Beams
 
 # The kernel gives each place in a beam one lane of a warp.

@@ -1,7 +1,7 @@
 """The attention decoder under teacher forcing, as one op.
 
-The backward loop needs only the query's gradient at each step. Those of the keys, the memory and `v`
-come afterwards, from one call of the attention kernel with all steps as its queries.
+The backward loop needs only the query's gradient at each step. Those of the keys, the memory and
+`v` come afterwards, from one call of the attention kernel with all steps as its queries.
 """
 
 from collections.abc import Sequence

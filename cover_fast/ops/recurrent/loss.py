@@ -6,21 +6,25 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pack_padded_sequence
 
-from cover_fast.model.decoder import Decoder, Memory
-from cover_fast.model.packed_lstm import State
-from cover_fast.ops import recurrent
+from cover_fast.ops.recurrent.decoder import attention_decoder
+from cover_fast.ops.recurrent.dense import linear, summed_cross_entropy
+from cover_fast.ops.recurrent.lstm import LstmWeights, lstm_layer
+from cover_fast.ops.recurrent.primitives import Primitives
 
 
 def summed_loss(
-    primitives: recurrent.Primitives,
-    decoder: Decoder,
-    memory: Memory,
-    state: State,
+    primitives: Primitives,
+    decoder: Any,
+    memory: Any,
+    state: tuple[Tensor, Tensor],
     tokens: Tensor,
     lengths: Tensor,
     label_smoothing: float,
 ) -> Tensor:
-    """`tokens` [B, T, 2] holds each step's input and target. `lengths` are sorted and positive."""
+    """The loss of the model's `Decoder`, given its `Memory`.
+
+    `tokens` [B, T, 2] holds each step's input and target. `lengths` are sorted and positive.
+    """
     packed = pack_padded_sequence(tokens, lengths, batch_first=True)
     previous, target = packed.data.unbind(1)
     sizes = packed.batch_sizes.tolist()
@@ -29,21 +33,20 @@ def summed_loss(
     values = memory.values.to(e.dtype)
     cells: list[Any] = list(decoder.cells)
     layers = [
-        recurrent.LstmWeights(cell.weight_ih, cell.weight_hh, cell.bias_ih + cell.bias_hh)
-        for cell in cells
+        LstmWeights(cell.weight_ih, cell.weight_hh, cell.bias_ih + cell.bias_hh) for cell in cells
     ]
 
     if decoder.attention is None:
         context = torch.cat([values[:size, 0] for size in sizes])
         s = torch.cat([e, context], dim=1)
         for i, layer in enumerate(layers):
-            s, _, _ = recurrent.lstm_layer(
+            s, _, _ = lstm_layer(
                 primitives, sizes, decoder.dropout(s) if i else s, h[i], c[i], layer
             )
     else:
         dropping = decoder.training and decoder.dropout.p > 0
         shape = (len(layers) - 1, len(e), h.size(2))
-        s, context = recurrent.attention_decoder(
+        s, context = attention_decoder(
             primitives,
             sizes,
             e,
@@ -58,10 +61,8 @@ def summed_loss(
         )
 
     readout = decoder.readout
-    sums = recurrent.linear(
-        primitives, torch.cat([s, context, e], dim=1), readout.weight, readout.bias
-    )
+    sums = linear(primitives, torch.cat([s, context, e], dim=1), readout.weight, readout.bias)
     features = decoder.dropout(torch.tanh(sums))
-    return recurrent.summed_cross_entropy(
+    return summed_cross_entropy(
         primitives, features, decoder.output_matrix, decoder.output_bias, target, label_smoothing
     )
