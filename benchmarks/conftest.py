@@ -15,6 +15,18 @@ REPORT = pytest.StashKey[Report]()
 def pytest_addoption(parser):
     parser.addoption("--threads", type=int, default=2, help="CPU threads, for every contestant")
     parser.addoption("--plot", metavar="FILE", help="draw the decoding times into this file")
+    parser.addoption("--full", action="store_true", help="also run the slow comparisons")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: a benchmark that runs only under --full")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full", False):
+        slow = [item for item in items if item.get_closest_marker("full")]
+        items[:] = [item for item in items if item not in slow]
+        config.hook.pytest_deselected(items=slow)
 
 
 @pytest.fixture(scope="session")

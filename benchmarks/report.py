@@ -1,6 +1,7 @@
 """What a run of the benchmarks has measured, and the tables that it ends with."""
 
 import platform
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -37,6 +38,7 @@ class Row:
 @dataclass
 class Report:
     rows: list[Row] = field(default_factory=list)
+    captions: dict[str, str] = field(default_factory=dict)  # by table: what it measures
     paper: SpeedTable | None = None
 
     def sections(self) -> Iterator[str]:
@@ -44,7 +46,9 @@ class Report:
             yield f"{machine()}. Medians, ± half the interquartile range."
         tables = list(dict.fromkeys(row.table for row in self.rows))
         ordered = sorted(self.rows, key=lambda row: tables.index(row.table))
-        for _, rows in groupby(ordered, key=lambda row: row.table):
+        for table, rows in groupby(ordered, key=lambda row: row.table):
+            if table in self.captions:
+                yield textwrap.fill(self.captions[table], 100)
             yield markdown([row.cells() for row in rows])
         if self.paper:
             yield str(self.paper)

@@ -9,6 +9,8 @@ import pytest
 from cover_fast import Engine
 from cover_fast.experiments import paper
 
+pytestmark = pytest.mark.full
+
 PEERS = {
     "torch.compile, float32": peers.compiled,
     "torch, dynamic int8": peers.dynamic_int8,

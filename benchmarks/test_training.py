@@ -42,7 +42,7 @@ def updates(model, optimizer, batches):
         optimizer.zero_grad()
 
 
-@pytest.mark.parametrize("size", ["small", "paper"])
+@pytest.mark.parametrize("size", ["small", pytest.param("paper", marks=pytest.mark.full)])
 def test_updates(race, size):
     model = Seq2Seq(SIZES[size]).eval()
     if size == "small":
@@ -63,6 +63,7 @@ def test_updates(race, size):
         row.notes["Our tokens/s"] = f"{tokens / row.ours.median:,.0f}"
 
 
+@pytest.mark.full
 @memory.needs_linux
 def test_memory_of_activations(report):
     """The peak of a forward and a backward pass, less the gradients that are left at the end."""
