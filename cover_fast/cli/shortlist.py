@@ -9,7 +9,7 @@ from typer import Option
 from cover_fast.cli.options import Encoding, Languages
 from cover_fast.text.corpus import Corpus
 from cover_fast.text.lines import DEFAULT_ENCODING
-from cover_fast.training.lexicon import PER_TOKEN, add_shortlist
+from cover_fast.training.config import PER_TOKEN
 
 
 def shortlist(
@@ -25,6 +25,8 @@ def shortlist(
     encoding: Encoding = DEFAULT_ENCODING,
 ) -> None:
     """Build a model's shortlist, in place of the one that it has."""
+    from cover_fast.training.lexicon import add_shortlist
+
     built = add_shortlist(model, Corpus(train, encoding, languages), frequent, per_token)
     sizes = len(built.frequent), built.translations.size(1)
     print(

@@ -1,17 +1,22 @@
-"""Sentencepiece models of subwords, words or characters."""
+"""Sentencepiece models of subwords, words, characters or letters."""
 
 import codecs
 import io
 import re
+import sys
+import tempfile
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import sentencepiece
 
 from cover_fast.config import END, PAD, START, UNKNOWN
 
-KINDS = {"subword": "bpe", "word": "word", "char": "char"}
+# A letter is a character in NFD: a Korean syllable is two or three, and an accent is one.
+KINDS = {"subword": "bpe", "word": "word", "char": "char", "letter": "char"}
 
 # Sentencepiece writes a space as U+2581, so a real U+2581 travels as a noncharacter.
 SPACE_MARK, _STAND_IN = "\u2581", "\ufdd0"
@@ -44,6 +49,21 @@ def _prepare(text: str, is_source: bool) -> bytes:
     return (text.replace("\u2019", "'") if is_source else text).encode()
 
 
+@contextmanager
+def _normalization(kind: str) -> Iterator[dict[str, str]]:
+    """The trainer's option. Sentencepiece has no NFD, but stores a table of rules in its model."""
+    if kind != "letter":
+        yield {"normalization_rule_name": "identity"}
+        return
+    rules = []
+    for character in map(chr, range(sys.maxunicode + 1)):
+        if (parts := unicodedata.normalize("NFD", character)) != character:
+            rules.append(f"{ord(character):X}\t{' '.join(f'{ord(x):X}' for x in parts)}\n")
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "nfd.tsv")).write_text("".join(rules), "ascii")
+        yield {"normalization_rule_tsv": str(path)}
+
+
 class Tokenizer:
     def __init__(self, proto: bytes, *, is_source: bool) -> None:
         self.proto, self.is_source = proto, is_source
@@ -61,26 +81,27 @@ class Tokenizer:
         """At most `size` tokens. Only `word` has unknown ones: the others use bytes."""
         proto = io.BytesIO()
         try:
-            sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(_prepare(sentence, is_source) for sentence in sentences),
-                model_writer=proto,
-                model_type=KINDS[kind],
-                vocab_size=size,
-                hard_vocab_limit=False,
-                normalization_rule_name="identity",
-                byte_fallback=kind != "word",
-                character_coverage=1.0 if kind == "word" else 0.99995,
-                pad_id=PAD,
-                unk_id=UNKNOWN,
-                bos_id=START,
-                eos_id=END,
-                unk_surface=" <unk>",
-                minloglevel=2,
-            )
+            with _normalization(kind) as normalization:
+                sentencepiece.SentencePieceTrainer.train(
+                    sentence_iterator=(_prepare(sentence, is_source) for sentence in sentences),
+                    model_writer=proto,
+                    model_type=KINDS[kind],
+                    vocab_size=size,
+                    hard_vocab_limit=False,
+                    byte_fallback=kind != "word",
+                    character_coverage=1.0 if kind == "word" else 0.99995,
+                    pad_id=PAD,
+                    unk_id=UNKNOWN,
+                    bos_id=START,
+                    eos_id=END,
+                    unk_surface=" <unk>",
+                    minloglevel=2,
+                    **normalization,
+                )
         except (RuntimeError, ValueError) as error:
             least = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
             cause = f"its characters and the 256 bytes need {least[1]}" if least else str(error)
-            if kind == "char" and size <= 256 + END + 1:
+            if KINDS[kind] == "char" and size <= 256 + END + 1:
                 cause = "the 256 bytes and the special tokens leave no room for characters"
             raise ValueError(
                 f"cannot make a {kind} vocabulary of --vocab-size {size} from this text: {cause}"
@@ -95,7 +116,11 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         plain = text if text.isascii() else text.translate(self._plainer)
-        return self._model.encode(_prepare(plain, self.is_source))
+        prepared = _prepare(plain, self.is_source)
+        ids = self._model.encode(prepared)
+        if UNKNOWN in ids:  # sentencepiece makes one token of a run of unknown words
+            return [i for word in prepared.split() for i in self._model.encode(word)]
+        return ids
 
     def decode(self, ids: Sequence[int]) -> str:
         return clean(self._model.decode(list(ids)).replace(_STAND_IN, SPACE_MARK)) if ids else ""

@@ -1,7 +1,7 @@
 """A run's whole state in one safetensors file, with what is not a tensor as JSON in its header."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,20 +12,30 @@ from torch import Tensor
 from cover_fast.config import ModelConfig
 from cover_fast.files import write_tensors
 from cover_fast.store import check_version
+from cover_fast.training.config import TrainingConfig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Validation:
-    """A model's scores on the validation corpus: greedy sacreBLEU, and loss per token."""
+    """A model's scores on the validation corpus: loss per token, and the others by greedy search.
+
+    `accuracy` is the percentage of whole lines that are right. It and `chrf` are `None` in a
+    validation that a checkpoint of version 1 recorded.
+    """
 
     step: int
     bleu: float
     loss: float
+    chrf: float | None = None
+    accuracy: float | None = None
 
-    def beats(self, other: "Validation | None") -> bool:
-        return other is None or (self.bleu, -self.loss) > (other.bleu, -other.loss)
+    def beats(self, other: "Validation | None", metric: str) -> bool:
+        return other is None or self._rank(metric) > other._rank(metric)
+
+    def _rank(self, metric: str) -> tuple[float, float]:
+        return 0 if metric == "loss" else getattr(self, metric), -self.loss
 
 
 @dataclass(kw_only=True)
@@ -53,11 +63,21 @@ class Checkpoint:
             raise ValueError(f"{path}: truncated or not a checkpoint ({error})") from None
         check_version(path, stored, FORMAT_VERSION)
         try:
-            del stored["format_version"]
+            if stored.pop("format_version") == 1:
+                stored["identity"] = _identity_from_version_1(stored["identity"])
             best = stored["best"] and Validation(**stored["best"])
             return cls(**stored | {"model": ModelConfig(**stored["model"]), "best": best})
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path}: its header is damaged ({error})") from None
+
+
+def _identity_from_version_1(identity: dict[str, Any]) -> dict[str, Any]:
+    """The settings that version 1 lacked were, in effect, at their defaults."""
+    lasting = (setting for setting in fields(TrainingConfig) if not setting.metadata["may_change"])
+    identity = {setting.name: setting.default for setting in lasting} | identity
+    if identity["languages"] is None:  # its corpus may now need the flag, which it then did not
+        del identity["languages"]
+    return identity
 
 
 @torch.no_grad()

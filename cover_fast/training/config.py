@@ -14,6 +14,8 @@ from cover_fast.files import StrPath
 from cover_fast.text.lines import DEFAULT_ENCODING
 from cover_fast.text.tokenizer import KINDS
 
+METRICS = "bleu", "chrf", "accuracy", "loss"
+PER_TOKEN = 50  # the candidates that each source token adds to a shortlist
 SIZES = {
     name: ModelConfig(
         source_vocab_size=source,
@@ -47,6 +49,8 @@ def _setting(
 
 
 _FRACTION, _ANY = (0, 0.999), (0, math.inf)
+_SIDE_TOKENIZERS = "source_tokenizer", "target_tokenizer"
+_LAYERS = "encoder_layers", "decoder_layers", "conv_layers"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,13 +73,18 @@ class TrainingConfig:
     languages: Sequence[str] | None = _setting(
         list, None, "The source's and the target's column or key, in a corpus of one file."
     )
-    tokenizer: str = _setting(str, "subword", "The kind of token.", choices=KINDS)
+    tokenizer: str = _setting(str, "subword", "The kind of token, on both sides.", choices=KINDS)
+    source_tokenizer: str | None = _setting(str, None, "The source's kind alone.", choices=KINDS)
+    target_tokenizer: str | None = _setting(str, None, "The target's kind alone.", choices=KINDS)
     vocab_size: int | None = _setting(int, None, "The most tokens a side.", within=(5, 10**6))
     max_length: int = _setting(int, 200, "Longer pairs are dropped; in tokens.", within=(1, 1000))
 
     preset: str = _setting(str, "cover", "The architecture.", choices=PRESETS)
     size: str = _setting(str, "small", "Width, vocabularies and dropout.", choices=SIZES)
     hidden_size: int | None = _setting(int, None, "The width.", within=(1, 16_384))
+    encoder_layers: int | None = _setting(int, None, "The encoder's LSTM layers.", within=(1, 64))
+    decoder_layers: int | None = _setting(int, None, "The decoder's LSTM layers.", within=(1, 64))
+    conv_layers: int | None = _setting(int, None, "The encoder's convolutions.", within=(0, 64))
     activation: str = _setting(str, "relu", "The convolutions' activation.", choices=ACTIVATIONS)
     dropout: float | None = _setting(float, None, "The dropout rate.", within=_FRACTION)
     init_from: StrPath | None = _setting(
@@ -87,6 +96,7 @@ class TrainingConfig:
     minutes: float | None = _setting(
         float, None, "Validate, save and stop after this long.", within=_ANY, may_change=True
     )
+    metric: str = _setting(str, "bleu", "The score that chooses the best model.", choices=METRICS)
     patience: int | None = _setting(
         int, None, "Stop after so many validations without a better model.", may_change=True
     )
@@ -154,6 +164,8 @@ class TrainingConfig:
         settings = {key.replace("-", "_"): value for key, value in stored.items()}
         if "epochs" in overrides:
             settings.pop("max_steps", None)
+        if "tokenizer" in overrides:
+            settings = {k: value for k, value in settings.items() if k not in _SIDE_TOKENIZERS}
         settings |= overrides
         if settings.get("init_from") is not None:
             _refuse_architecture(settings)
@@ -171,9 +183,13 @@ class TrainingConfig:
             "hidden_size": self.hidden_size,
             "dropout": self.dropout,
             "activation": self.activation,
+            **{name: getattr(self, name) for name in _LAYERS},
         }
         changes = {name: value for name, value in given.items() if value is not None}
-        return replace(SIZES[self.size], **PRESETS[self.preset], **changes)
+        return replace(SIZES[self.size], **PRESETS[self.preset] | changes)
+
+    def tokenizer_kinds(self) -> tuple[str, str]:
+        return self.source_tokenizer or self.tokenizer, self.target_tokenizer or self.tokenizer
 
     def lasting(self) -> dict[str, Any]:
         """The settings that a resumed run must share with its checkpoint, as JSON has them."""
@@ -184,7 +200,8 @@ class TrainingConfig:
 
 
 def _refuse_architecture(given: Collection[str]) -> None:
-    for name in ("preset", "size", "hidden_size", "activation", "tokenizer", "vocab_size"):
+    shape = "preset", "size", "hidden_size", *_LAYERS, "activation"
+    for name in (*shape, "tokenizer", *_SIDE_TOKENIZERS, "vocab_size"):
         if name in given:
             raise ValueError(f"{name} cannot be set with init_from, whose model fixes it")
 

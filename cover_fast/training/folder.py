@@ -1,7 +1,7 @@
 """The output folder: the best model so far, and under `training/` what resumes the run."""
 
 import hashlib
-import shutil
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cover_fast import store
-from cover_fast.files import StrPath
+from cover_fast.files import PARTIAL, StrPath, remove
 from cover_fast.training.checkpoint import Checkpoint
 from cover_fast.training.config import TrainingConfig
 
@@ -18,6 +18,8 @@ from cover_fast.training.config import TrainingConfig
 _PREPARED = {store.SOURCE_TOKENIZER, store.TARGET_TOKENIZER, store.SHORTLIST}
 # The text of `training/.gitignore`, by which a run also knows the folder for its own.
 _MARK = b"# The state of a cover_fast training run\n*\n"
+# Safetensors' own temporary files, which runs of checkpoint version 1 left loose in the folder.
+_TEMPORARY = re.compile(r"\.tmp[A-Za-z0-9]{6}")
 
 
 def identity_of(config: TrainingConfig, processes: int) -> dict[str, Any]:
@@ -52,7 +54,7 @@ class RunFolder:
         if self.path.exists() and not self.checkpoint.exists():
             self._refuse_other_files()
         self.work.mkdir(parents=True, exist_ok=True)
-        if not self._mark.exists():
+        if not self._is_marked():
             self._mark.write_bytes(_MARK)
         lock = FileLock(self._lock)
         try:
@@ -60,20 +62,35 @@ class RunFolder:
         except Timeout:
             raise ValueError(f"{self.path}: another run is training in it now") from None
         try:
+            state = None
             if self.checkpoint.exists():
-                yield self._matching(Checkpoint.read(self.checkpoint), identity)
-            else:
-                self.corpus.unlink(missing_ok=True)
-                shutil.rmtree(self.curves, ignore_errors=True)
-                yield None
+                state = self._matching(Checkpoint.read(self.checkpoint), identity)
+            stale = [self.corpus, self.curves] if state is None else []
+            for path in *stale, *self._unfinished():
+                remove(path)
+            yield state
         finally:
             lock.release()
 
+    def _is_marked(self) -> bool:
+        return self._mark.is_file() and self._mark.read_bytes() == _MARK
+
+    def _unfinished(self) -> list[Path]:
+        """What a run leaves that is killed while it writes a file."""
+        drafts = {name + PARTIAL for name in (*store.FILES, self.checkpoint.name, self.corpus.name)}
+        entries = *self.path.iterdir(), *self.work.iterdir()
+        return [x for x in entries if x.name in drafts or _TEMPORARY.fullmatch(x.name)]
+
     def _refuse_other_files(self) -> None:
-        ours = self._mark.is_file() and self._mark.read_bytes() == _MARK
+        ours: set[Path] = set()
+        if self._is_marked():
+            ours = {self.work, *self._unfinished(), *(self.path / name for name in _PREPARED)}
+        elif self.work.is_dir() and all(
+            entry == self._mark and not entry.stat().st_size for entry in self.work.iterdir()
+        ):
+            ours = {self.work}  # a run was killed before it could write the mark
         for entry in sorted(self.path.iterdir()):
-            name = entry.name.removesuffix(".partial")
-            if not (ours and name in {self.work.name, *_PREPARED}):
+            if entry not in ours:
                 raise ValueError(
                     f"{self.path}: holds {entry.name}, and no checkpoint to resume; "
                     "choose a new or empty --output"

@@ -14,9 +14,9 @@ from cover_fast import store
 from cover_fast.config import PAD, ModelConfig
 from cover_fast.shortlist import Shortlist
 from cover_fast.text.corpus import Corpus
+from cover_fast.training.config import PER_TOKEN
 from cover_fast.training.pairs import Encoder, Pairs
 
-PER_TOKEN = 50
 _MAX_TOKENS, _MAX_CELLS = 8_000_000, 4_000_000  # a side in all, and at a time
 
 Ints = NDArray[np.int64]

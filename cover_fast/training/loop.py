@@ -14,7 +14,7 @@ import numpy as np
 from cover_fast import store
 from cover_fast.training.batches import Batches
 from cover_fast.training.checkpoint import Checkpoint
-from cover_fast.training.config import TrainingConfig
+from cover_fast.training.config import METRICS, TrainingConfig
 from cover_fast.training.distributed import World
 from cover_fast.training.folder import RunFolder
 from cover_fast.training.learner import Learner, Share, schedule
@@ -132,16 +132,18 @@ class Loop:
         state = self.state
         scores = self.world.from_main(lambda: self.validator(self.learner.result, state.step))
         state.validated = state.step
-        if scores.beats(state.best):
+        if scores.beats(state.best, self.config.metric):
             state.best, state.stale = scores, 0
         elif self.validation_is_due():
             state.stale += 1
         self.save()
         self.store_if_best()
-        self.reporter.record(state.step, {"valid/bleu": scores.bleu, "valid/loss": scores.loss})
+        self.reporter.record(state.step, {f"valid/{m}": getattr(scores, m) for m in METRICS})
+        chosen = {"chrf": f"chrF {scores.chrf:.2f}", "accuracy": f"accuracy {scores.accuracy:.2f}%"}
         self.reporter.say(
             f"epoch {state.step / self.batches.steps_per_epoch:.4g}, step {state.step}: "
-            f"validation loss {scores.loss:.3f}, BLEU {scores.bleu:.2f}"
+            f"validation loss {scores.loss:.3f}, "
+            + chosen.get(self.config.metric, f"BLEU {scores.bleu:.2f}")
             + (", the best so far" if state.best is scores else "")
         )
 

@@ -23,7 +23,7 @@ _SAMPLE_PAIRS, _SAMPLE_LINE = 500_000, 1000
 Encoded = tuple[Pair, list[int], list[int]]
 
 
-def train_tokenizers(corpus: Corpus, kind: str, most: ModelConfig) -> Tokenizers:
+def train_tokenizers(corpus: Corpus, kinds: tuple[str, str], most: ModelConfig) -> Tokenizers:
     """From a sample that depends on the corpus alone."""
     chance, sample = random.Random(0), list[Pair]()
     usable = (pair for pair in corpus if all(map(clean, pair)))
@@ -34,8 +34,8 @@ def train_tokenizers(corpus: Corpus, kind: str, most: ModelConfig) -> Tokenizers
     if not sample:
         raise ValueError(f"{corpus}: no pair has text on both sides")
     return Tokenizers(
-        Tokenizer.train((s for s, _ in sample), kind, most.source_vocab_size, is_source=True),
-        Tokenizer.train((t for _, t in sample), kind, most.target_vocab_size, is_source=False),
+        Tokenizer.train((s for s, _ in sample), kinds[0], most.source_vocab_size, is_source=True),
+        Tokenizer.train((t for _, t in sample), kinds[1], most.target_vocab_size, is_source=False),
     )
 
 

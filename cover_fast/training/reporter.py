@@ -1,15 +1,19 @@
 """What a run shows: messages and a progress bar on standard error, and TensorBoard curves."""
 
+import importlib.util
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
-from torch.utils.tensorboard import SummaryWriter
+
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
 
 _WINDOW = 50  # updates, over which loss and speed are taken
 _LOG_SECONDS = 60  # between lines, where there is no terminal for a bar
@@ -33,7 +37,14 @@ class Reporter:
 
     @contextmanager
     def training(self, curves: Path, first_step: int) -> Iterator[None]:
-        with SummaryWriter(curves, purge_step=first_step + 1) as self._curves, self._bar:
+        with ExitStack() as stack:
+            if importlib.util.find_spec("tensorboard"):
+                from torch.utils.tensorboard import SummaryWriter
+
+                self._curves = stack.enter_context(SummaryWriter(curves, purge_step=first_step + 1))
+            else:
+                self.say("for curves, install TensorBoard: pip install 'cover-fast[tensorboard]'")
+            stack.enter_context(self._bar)
             yield
 
     def record(self, step: int, values: dict[str, float]) -> None:

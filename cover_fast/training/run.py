@@ -30,7 +30,7 @@ from cover_fast.training.validation import Validator
 def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
     """Trains a model into `config.output`, or resumes the run that is there.
 
-    Returns the `step`, `bleu` and `loss` of the best validation, whose model the folder holds.
+    Returns the `step` and the scores of the best validation, whose model the folder holds.
     Ctrl-C and SIGTERM first save a checkpoint, and then have their usual effect. Under `torchrun`,
     every process calls this, and all must see the same folder.
     """
@@ -100,7 +100,7 @@ def _begin(config: TrainingConfig, corpus: Corpus, folder: RunFolder) -> ModelCo
     tokenizers: Tokenizers
     if config.init_from is None:
         model = config.model_config()
-        tokenizers = train_tokenizers(corpus, config.tokenizer, model)
+        tokenizers = train_tokenizers(corpus, config.tokenizer_kinds(), model)
     else:
         model = store.load_config(config.init_from)
         model = model if config.dropout is None else replace(model, dropout=config.dropout)

@@ -1,9 +1,9 @@
-"""Loss and BLEU on the validation corpus."""
+"""A model's scores on the validation corpus."""
 
 from collections.abc import Iterable
 
 import torch
-from sacrebleu import BLEU
+from sacrebleu import BLEU, CHRF
 
 from cover_fast.decoding.engine import Engine
 from cover_fast.model.seq2seq import Seq2Seq
@@ -19,7 +19,9 @@ class Validator:
         self._pairs, self._target = Pairs.hold(encoded), tokenizers.target
         self._batches = Batches(self._pairs.lengths, tokens, per_step=1, seed=0).of_epoch(0)
         self._sources = [source for _, source, _ in encoded]
-        self._bleu = BLEU(references=[[clean(pair[1]) for pair, _, _ in encoded]], force=True)
+        self._references = [clean(pair[1]) for pair, _, _ in encoded]
+        self._bleu = BLEU(references=[self._references], force=True)
+        self._chrf = CHRF(references=[self._references])
 
     @torch.no_grad()
     def __call__(self, model: Seq2Seq, step: int) -> Validation:
@@ -31,4 +33,11 @@ class Validator:
         loss = sum(n * mean for n, mean in zip(tokens, losses, strict=True)) / sum(tokens)
         found = Engine(model).search(self._sources, beam_size=1)
         texts = [self._target.decode(best[0].tokens) for best in found]
-        return Validation(step=step, bleu=self._bleu.corpus_score(texts, None).score, loss=loss)
+        right = sum(text == truth for text, truth in zip(texts, self._references, strict=True))
+        return Validation(
+            step=step,
+            loss=loss,
+            bleu=self._bleu.corpus_score(texts, None).score,
+            chrf=self._chrf.corpus_score(texts, None).score,
+            accuracy=100 * right / len(texts),
+        )

@@ -10,7 +10,7 @@ from cover_fast.text.tokenizer import Tokenizer, clean, readable
 TEXT = ["the café isn't open", "the cat is in the café"] * 5
 
 
-@pytest.fixture(scope="module", params=["subword", "char"])
+@pytest.fixture(scope="module", params=["subword", "char", "letter"])
 def tokenizer(request):
     return Tokenizer.train(TEXT, request.param, 4000, is_source=False)
 
@@ -50,6 +50,21 @@ def test_words_are_the_most_frequent_and_the_rest_are_unknown():
     words = Tokenizer.train(TEXT, "word", END + 3, is_source=False)
     assert words.encode("the cat")[1] == UNKNOWN
     assert words.decode(words.encode("the cat café")) == "the <unk> café"
+
+
+def test_each_unknown_word_is_a_token():
+    words = Tokenizer.train(TEXT, "word", END + 3, is_source=False)
+    text = "a dog the big red bus"
+    assert [i == UNKNOWN for i in words.encode(text)] == [word != "the" for word in text.split()]
+    assert words.decode(words.encode(text)) == "<unk> <unk> the <unk> <unk> <unk>"
+
+
+def test_letters_spell_a_syllable_that_was_never_seen():
+    trained = Tokenizer.train(["한국", "ქართული"], "letter", 1000, is_source=False)
+    letters = Tokenizer(trained.proto, is_source=False)
+    ids = letters.encode("학군 ართ")
+    assert "".join(letters.pieces(ids)) == unicodedata.normalize("NFD", "▁학군▁ართ")
+    assert letters.decode(ids) == "학군 ართ"
 
 
 def test_a_vocabulary_too_small_for_the_bytes_says_what_would_do():

@@ -16,6 +16,18 @@ def test_flags_override_a_file_as_windows_saves_it(tmp_path):
     assert (config.batch_tokens, config.seed, config.max_steps) == (7, 3, None)
 
 
+def test_the_flag_for_both_tokenizers_overrides_a_file_and_yields_to_a_sides_own(tmp_path):
+    (path := tmp_path / "run.toml").write_text("source_tokenizer = 'char'")
+    assert TrainingConfig.load(path, **FILES).tokenizer_kinds() == ("char", "subword")
+    config = TrainingConfig.load(path, tokenizer="word", target_tokenizer="letter", **FILES)
+    assert config.tokenizer_kinds() == ("word", "letter")
+
+
+def test_counts_of_layers_override_the_preset():
+    model = TrainingConfig(preset="bidirectional", conv_layers=2, **FILES).model_config()
+    assert (model.bidirectional, model.conv_layers, model.encoder_layers) == (True, 2, 2)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -37,4 +49,4 @@ def test_mistakes_are_named(tmp_path, text, message):
 
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
 def test_the_recipes_load(path):
-    assert TrainingConfig.load(path, **FILES).model_config().conv_layers == 3
+    assert TrainingConfig.load(path, **FILES).model_config().attention

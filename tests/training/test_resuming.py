@@ -97,23 +97,54 @@ save, seen = safetensors.torch.save_file, []
 def save_half_and_die(tensors, path, metadata):
     save(tensors, path, metadata)
     seen.append(path.name)
-    if seen.count(sys.argv[1] + ".safetensors.partial") == 2:
+    if seen.count(sys.argv[1] + ".safetensors") == int(sys.argv[2]):
         os.truncate(path, path.stat().st_size // 2)
+        path.rename(path.with_name(".tmpa1B2c3"))  # as safetensors names a file until it is whole
         os.kill(os.getpid(), signal.SIGKILL)
 safetensors.torch.save_file = save_half_and_die
-main(sys.argv[2:])
+main(sys.argv[3:])
 """
 
 
-@pytest.mark.parametrize("file", ["checkpoint", "model"])
-def test_a_kill_in_the_middle_of_a_save(tmp_path, file):
+@pytest.mark.parametrize(("file", "save"), [("checkpoint", 2), ("model", 2), ("shortlist", 1)])
+def test_a_kill_in_the_middle_of_a_save(tmp_path, file, save):
     config = number_run(tmp_path, validate_every=4)
     flags = [*flags_of(config), "--threads", str(torch.get_num_threads())]
-    status = subprocess.call([sys.executable, "-c", KILLED_WHILE_SAVING, file, "train", *flags])
-    assert status == -signal.SIGKILL
-    assert Translator.load(config.output).translate(["one"]) != [""]
+    script = [sys.executable, "-c", KILLED_WHILE_SAVING, file, str(save)]
+    assert subprocess.call([*script, "train", *flags]) == -signal.SIGKILL
+    assert list(tmp_path.rglob(".tmp*"))
+    assert save == 1 or Translator.load(config.output).translate(["one"]) != [""]
     assert_ends_as_if_left_alone(config)
-    assert not list(tmp_path.rglob("*.partial"))
+    assert not [*tmp_path.rglob("*.partial"), *tmp_path.rglob(".tmp*")]
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_what_a_killed_run_of_format_1_left_is_removed(tmp_path, has_checkpoint):
+    config = number_run(tmp_path, pairs=40, max_steps=7)
+    shutil.copytree(FIXTURES / "run-v1", tmp_path, dirs_exist_ok=True)
+    folder = RunFolder(config.output)
+    with folder.claim(identity_of(config, processes=1)):
+        pass
+    if not has_checkpoint:
+        for path in (
+            folder.checkpoint,
+            *folder.path.glob("config.json"),
+            *folder.path.glob("model*"),
+        ):
+            path.unlink()
+    left = [folder.path / ".tmpQ3xk9A", folder.path / "shortlist.safetensors.partial"]
+    left += [folder.work / ".tmp0aZ7bb", folder.work / "corpus.ids.partial"]
+    for path in left:
+        path.write_bytes(b"half")
+    assert train(config, quiet=True)
+    assert not any(path.exists() for path in left)
+
+
+def test_a_run_that_was_killed_as_it_claimed_its_folder_starts(tmp_path):
+    config = number_run(tmp_path, max_steps=1)
+    (work := RunFolder(config.output).work).mkdir(parents=True)
+    (work / ".gitignore").touch()
+    assert train(config, quiet=True).step == 1
 
 
 def test_a_disk_that_fills(tmp_path, at_each_batch):
@@ -190,6 +221,8 @@ def test_a_checkpoint_of_format_1_resumes_whole(tmp_path):
     config = number_run(tmp_path, pairs=40, max_steps=7)
     shutil.copytree(FIXTURES / "run-v1", tmp_path, dirs_exist_ok=True)
     before = {name: x.clone() for name, x in weights_of(config).items()}
+    with pytest.raises(ValueError, match="whose metric is bleu, not accuracy"):
+        train(replace(config, metric="accuracy"))
     train(config, quiet=True)
     after = weights_of(config)
     assert after.keys() == before.keys()

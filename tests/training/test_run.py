@@ -1,6 +1,7 @@
 """What a run learns, and what its settings do."""
 
 import math
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,9 @@ from toy import NUMBER_MODEL, number_pairs, number_run, weights_of, write_tsv
 from cover_fast import TrainingConfig, Translator, load_model, train
 from cover_fast.config import PRESETS
 from cover_fast.training.batches import Batches
+from cover_fast.training.checkpoint import Validation
 from cover_fast.training.learner import schedule
+from cover_fast.training.validation import Validator
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -44,6 +47,46 @@ def test_the_folder_holds_the_best_model_and_curves(tmp_path):
     tokens = sum(len(target.split()) + 1 for target in targets)
     total = sum(Translator.load(config.output).score(sources, targets))
     assert -total / tokens == pytest.approx(best.loss, rel=1e-4)
+
+
+def test_without_tensorboard_a_run_logs_and_says_how_to_get_curves(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    train(number_run(tmp_path, validate_every=4))
+    said = capsys.readouterr().err
+    assert said.count("cover-fast[tensorboard]") == 1
+    assert said.count("validation loss") == 2
+    assert not list(tmp_path.rglob("curves"))
+
+
+@pytest.mark.parametrize(
+    ("metric", "best", "stop"), [("bleu", 1, 5), ("chrf", 2, 6), ("accuracy", 3, 7), ("loss", 4, 8)]
+)
+def test_the_metric_chooses_the_model_and_drives_patience(
+    tmp_path, monkeypatch, metric, best, stop
+):
+    def validate(self, model, step):
+        peaks = {"bleu": 1, "chrf": 2, "accuracy": 3}
+        scores = {name: 50 - abs(step - peak) for name, peak in peaks.items()}
+        return Validation(step=step, loss=1 + abs(step - 4), **scores)
+
+    monkeypatch.setattr(Validator, "__call__", validate)
+    config = number_run(tmp_path, metric=metric, validate_every=1, patience=4, max_steps=20)
+    assert train(config, quiet=True).step == best
+    assert weights_of(config)["step/embedding.weight"] == stop
+
+
+def test_each_side_has_its_own_tokenizer_and_accuracy_counts_whole_lines(tmp_path):
+    sizes = {"pairs": 500, "hidden_size": 16, "batch_tokens": 600, "max_steps": 30}
+    config = number_run(tmp_path, source_tokenizer="char", learning_rate=0.03, **sizes)
+    best = train(config, quiet=True)
+    translator = Translator.load(config.output)
+    [[found]] = translator.search(["two"])
+    assert found.source_pieces == ["▁", "t", "w", "o", "</s>"]
+    assert len(found.target_pieces) == len(found.text.split()) + 1
+    sources, targets = zip(*number_pairs(12, seed=1), strict=True)
+    right = sum(map(str.__eq__, translator.translate(sources, beam_size=1), targets))
+    assert 0 < right < 12
+    assert best.accuracy == pytest.approx(100 * right / 12)
 
 
 def test_patience_ends_a_run(tmp_path, capsys):
