@@ -1,24 +1,12 @@
 """The decoder of Bahdanau et al. (2015), one step at a time."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
 from cover_fast.config import ModelConfig
 from cover_fast.model.attention import AdditiveAttention
+from cover_fast.model.state import DecoderState, Memory
 from cover_fast.ops.lstm import State
-
-
-class Memory(NamedTuple):
-    """An encoded batch. Without attention, `values` is each sentence's last output alone."""
-
-    values: Tensor  # [B, S, D]
-    keys: Tensor  # [B, S, H]
-    mask: Tensor  # [B, S]
-
-    def select(self, sentences: Tensor) -> "Memory":
-        return Memory(*(x.index_select(0, sentences) for x in self))
 
 
 class Decoder(nn.Module):
@@ -44,32 +32,34 @@ class Decoder(nn.Module):
         return self.embedding.weight if self.output_weight is None else self.output_weight
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return self.dropout(self.embedding(tokens) * self.embedding_scale)
+        e = self.embedding(tokens)
+        return self.dropout(e if self.embedding_scale == 1 else e * self.embedding_scale)
+
+    def advance(
+        self, previous: Tensor, state: DecoderState, memory: Memory
+    ) -> tuple[Tensor, Tensor | None]:
+        """Reads the tokens `previous` [B, Q], of Q hypotheses a sentence, and updates `state`.
+
+        Returns the features [B, Q, E] for `logits`, and the attention [B, Q, S].
+        """
+        e = self.embed(previous)  # [B, Q, E]
+        if self.attention is None:
+            context, weights = memory.values.expand(-1, previous.size(1), -1), None
+        else:
+            context, weights = state.attend(self.attention, state.h[-1], memory)
+        s = state.recur(0, self.cells[0], e, context)
+        for layer in range(1, len(self.cells)):
+            s = state.recur(layer, self.cells[layer], self.dropout(s))
+        return self.dropout(state.read_out(self.readout, s, context, e)), weights
 
     def step(
         self, previous: Tensor, state: State, memory: Memory
     ) -> tuple[Tensor, Tensor | None, State]:
-        """Reads the tokens `previous` [B, Q], of Q beams a sentence, in a state [L, B * Q, H].
-
-        Returns the features [B, Q, E] for `logits`, the attention [B, Q, S] and the next state.
-        """
-        (batch, beams), (h, c) = previous.shape, state
-        e = self.embed(previous)  # [B, Q, E]
-        if self.attention is None:
-            context, weights = memory.values.expand(-1, beams, -1), None
-        else:
-            s = h[-1].unflatten(0, (batch, beams))
-            context, weights = self.attention(s, memory.values, memory.mask, keys=memory.keys)
-
-        x = torch.cat([e, context], dim=2).flatten(0, 1)  # [B * Q, E + D]
-        next_h, next_c = [], []
-        for i, cell in enumerate(self.cells):
-            x, cell_state = cell(self.dropout(x) if i else x, (h[i], c[i]))
-            next_h.append(x)
-            next_c.append(cell_state)
-        s = x.unflatten(0, (batch, beams))
-        features = torch.tanh(self.readout(torch.cat([s, context, e], dim=2)))
-        return self.dropout(features), weights, (torch.stack(next_h), torch.stack(next_c))
+        """`advance` on a state of plain tensors [L, B * Q, H]. It also returns the next such."""
+        ours = DecoderState(*(x.unflatten(1, previous.shape).unbind() for x in state))
+        features, weights = self.advance(previous, ours, memory)
+        h, c = (torch.stack(layers).flatten(1, 2) for layers in (ours.h, ours.c))
+        return features, weights, (h, c)
 
     def logits(self, features: Tensor) -> Tensor:
         return nn.functional.linear(features, self.output_matrix, self.output_bias)

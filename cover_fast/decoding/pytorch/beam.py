@@ -76,7 +76,7 @@ def beam_search(
         reorder = (rows * beams + parents)[going].flatten()
         state = state[0][:, reorder], state[1][:, reorder]
         if len(going) < len(sentences):
-            memory, attention = memory.select(going), attention[going]
+            memory, attention = type(memory)(*(x[going] for x in memory)), attention[going]
             sentences, limits, free = sentences[going], limits[going], free[going]
             totals, tokens = totals[going], tokens[going]
     return results
