@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 PAD, UNKNOWN, START, END = range(4)
 
 ACTIVATIONS = "relu", "tanh", "sigmoid"
+_CHOICES = {"decoder": ("bahdanau", "luong"), "attention_score": ("additive", "bilinear", "dot")}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "baseline": {"conv_layers": 0},
@@ -27,6 +28,12 @@ class ModelConfig:
     """The architecture of a `Seq2Seq`. The defaults are CoveR at the paper's size.
 
     `tie_embeddings` makes one matrix of the target embeddings and the output layer.
+
+    The `bahdanau` decoder attends before its LSTM. The `luong` decoder attends after it, and is
+    built as OpenNMT-py builds it: a bidirectional encoder then has half of `hidden_size` each way.
+    The last three options are for that decoder alone. `attention_score` is `additive`, `bilinear`
+    or `dot`; `input_feeding` gives each step the features of the one before; and `bridge` passes
+    the encoder's final states through a ReLU layer.
     """
 
     source_vocab_size: int = 53_000
@@ -42,6 +49,10 @@ class ModelConfig:
     attention: bool = True
     dropout: float = 0.0
     tie_embeddings: bool = False
+    decoder: str = "bahdanau"
+    attention_score: str = "additive"
+    input_feeding: bool = False
+    bridge: bool = False
 
     def __post_init__(self) -> None:
         least = {"conv_layers": 0, "source_vocab_size": END + 1, "target_vocab_size": END + 1}
@@ -56,6 +67,27 @@ class ModelConfig:
         if not 0 <= self.dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, got {self.dropout}")
         check_activation(self.activation)
+        self._check_decoder()
+
+    def _check_decoder(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+        if self.decoder == "bahdanau":
+            for name in ("attention_score", "input_feeding", "bridge"):
+                if (value := getattr(self, name)) != getattr(ModelConfig, name):
+                    raise ValueError(f"{name}={value!r} needs the luong decoder")
+        elif not self.attention:
+            raise ValueError("the luong decoder needs attention")
+        elif self.bidirectional and self.hidden_size % 2:
+            raise ValueError(
+                f"hidden_size must be even for two directions to share it, got {self.hidden_size}"
+            )
+        elif self.tie_embeddings and self.embedding_size != self.hidden_size:
+            raise ValueError(
+                "the luong decoder can tie embeddings only if embedding_size equals hidden_size, "
+                f"got {self.embedding_size} and {self.hidden_size}"
+            )
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> Self:
@@ -65,5 +97,22 @@ class ModelConfig:
         return cls(**PRESETS[name] | overrides)
 
     @property
+    def encoder_size(self) -> int:
+        """The width of the encoder's LSTM, in each direction."""
+        return self.hidden_size // (2 if self.bidirectional and self.decoder == "luong" else 1)
+
+    @property
     def memory_size(self) -> int:
-        return self.hidden_size * (2 if self.bidirectional else 1)
+        return self.encoder_size * (2 if self.bidirectional else 1)
+
+    @property
+    def feature_size(self) -> int:
+        """The width of what the output layer reads."""
+        return self.hidden_size if self.decoder == "luong" else self.embedding_size
+
+    @property
+    def has_bridge(self) -> bool:
+        """Whether a layer makes the decoder's first state from the encoder's final states."""
+        if self.decoder == "luong":
+            return self.bridge or self.encoder_layers < self.decoder_layers
+        return self.bidirectional or self.encoder_layers != self.decoder_layers

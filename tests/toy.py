@@ -15,6 +15,13 @@ COMMAND = [sys.executable, "-m", "cover_fast"]
 END = 3
 NUMBERS = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}
 NUMBERS |= {"six": "sechs", "seven": "sieben", "eight": "acht"}
+# Between them, every option of Luong's decoder, and every way of making its first state.
+LUONG = {
+    "bilinear": {"attention_score": "bilinear", "input_feeding": True},
+    "dot": {"attention_score": "dot", "bidirectional": True, "bridge": True},
+    "additive": {"input_feeding": True, "bidirectional": True, "encoder_layers": 3},
+    "deep": {"attention_score": "dot", "encoder_layers": 1, "decoder_layers": 3, "conv_layers": 1},
+}
 
 
 def random_model(preset="cover", *, vocabulary=23, width=12, **overrides):
@@ -28,6 +35,10 @@ def random_model(preset="cover", *, vocabulary=23, width=12, **overrides):
             if "bias" in name:
                 parameter.normal_(std=0.3)
     return model
+
+
+def random_luong(kind, **overrides):
+    return random_model("baseline", decoder="luong", **LUONG[kind] | overrides)
 
 
 def random_sources(*lengths):

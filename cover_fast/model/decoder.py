@@ -1,4 +1,4 @@
-"""The decoder of Bahdanau et al. (2015), one step at a time."""
+"""What decoders share, and that of Bahdanau et al. (2015), one step at a time."""
 
 import torch
 from torch import Tensor, nn
@@ -9,20 +9,18 @@ from cover_fast.model.state import DecoderState, Memory
 from cover_fast.ops.lstm import State
 
 
-class Decoder(nn.Module):
+class BaseDecoder(nn.Module):
+    """The target embeddings and the output layer, around a subclass's `cells` and `advance`."""
+
+    cells: nn.ModuleList
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        width, hidden, memory = config.embedding_size, config.hidden_size, config.memory_size
-        self.embedding = nn.Embedding(config.target_vocab_size, width)
-        self.attention = AdditiveAttention(hidden, memory, hidden) if config.attention else None
-        self.cells = nn.ModuleList(
-            nn.LSTMCell(hidden if i else width + memory, hidden)
-            for i in range(config.decoder_layers)
-        )
-        self.readout = nn.Linear(hidden + memory + width, width)
-        tied = config.tie_embeddings
-        self.output_weight = None if tied else nn.Parameter(torch.empty_like(self.embedding.weight))
-        self.output_bias = nn.Parameter(torch.empty(config.target_vocab_size))
+        vocabulary, width = config.target_vocab_size, config.embedding_size
+        self.embedding = nn.Embedding(vocabulary, width)
+        tied, shape = config.tie_embeddings, (vocabulary, config.feature_size)
+        self.output_weight = None if tied else nn.Parameter(torch.empty(shape))
+        self.output_bias = nn.Parameter(torch.empty(vocabulary))
         self.dropout = nn.Dropout(config.dropout)
         # A tied matrix is kept at the output layer's scale.
         self.embedding_scale = width**0.5 if tied else 1.0
@@ -34,6 +32,30 @@ class Decoder(nn.Module):
     def embed(self, tokens: Tensor) -> Tensor:
         e = self.embedding(tokens)
         return self.dropout(e if self.embedding_scale == 1 else e * self.embedding_scale)
+
+    def recur(self, state: DecoderState, *inputs: Tensor) -> Tensor:
+        """Takes every LSTM layer one step further, and returns the top one's output."""
+        s = state.recur(0, self.cells[0], *inputs)
+        for layer in range(1, len(self.cells)):
+            s = state.recur(layer, self.cells[layer], self.dropout(s))
+        return s
+
+    def logits(self, features: Tensor) -> Tensor:
+        return nn.functional.linear(features, self.output_matrix, self.output_bias)
+
+
+class Decoder(BaseDecoder):
+    """Attends with the last step's state, and gives the context to the LSTM."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        width, hidden, memory = config.embedding_size, config.hidden_size, config.memory_size
+        self.attention = AdditiveAttention(hidden, memory, hidden) if config.attention else None
+        self.cells = nn.ModuleList(
+            nn.LSTMCell(hidden if i else width + memory, hidden)
+            for i in range(config.decoder_layers)
+        )
+        self.readout = nn.Linear(hidden + memory + width, width)
 
     def advance(
         self, previous: Tensor, state: DecoderState, memory: Memory
@@ -47,9 +69,7 @@ class Decoder(nn.Module):
             context, weights = memory.values.expand(-1, previous.size(1), -1), None
         else:
             context, weights = state.attend(self.attention, state.h[-1], memory)
-        s = state.recur(0, self.cells[0], e, context)
-        for layer in range(1, len(self.cells)):
-            s = state.recur(layer, self.cells[layer], self.dropout(s))
+        s = self.recur(state, e, context)
         return self.dropout(state.read_out(self.readout, s, context, e)), weights
 
     def step(
@@ -60,6 +80,3 @@ class Decoder(nn.Module):
         features, weights = self.advance(previous, ours, memory)
         h, c = (torch.stack(layers).flatten(1, 2) for layers in (ours.h, ours.c))
         return features, weights, (h, c)
-
-    def logits(self, features: Tensor) -> Tensor:
-        return nn.functional.linear(features, self.output_matrix, self.output_bias)

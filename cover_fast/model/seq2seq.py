@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cover_fast.config import PAD, START, ModelConfig
-from cover_fast.model.decoder import Decoder, Memory
+from cover_fast.model.decoder import Decoder
 from cover_fast.model.encoder import CoveREncoder
+from cover_fast.model.luong import LuongDecoder
+from cover_fast.model.state import DecoderState, Memory
 from cover_fast.ops import recurrent
 from cover_fast.ops.arguments import check_shape
 from cover_fast.ops.lstm import State
@@ -22,17 +24,20 @@ _PASSING_GATES = 0.5, -3.0, 0.0, 0.5
 
 
 class Bridge(nn.Module):
-    """Starts the decoder from encoder states that differ from its own in number."""
+    """Makes the decoder's first state from all of the encoder's final states."""
 
-    def __init__(self, states_in: int, states_out: int, size: int) -> None:
+    relu = False  # for a pickle that is older than this attribute
+
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.size = size
-        self.h = nn.Linear(states_in * size, states_out * size)
-        self.c = nn.Linear(states_in * size, states_out * size)
+        self.size, self.relu = config.hidden_size, config.decoder == "luong"
+        sizes = config.encoder_layers * config.memory_size, config.decoder_layers * self.size
+        self.h, self.c = nn.Linear(*sizes), nn.Linear(*sizes)
 
     def forward(self, state: State) -> State:
+        activation = torch.relu if self.relu else torch.tanh
         h, c = (
-            torch.tanh(layer(x.transpose(0, 1).flatten(1))).unflatten(1, (-1, self.size))
+            activation(layer(x.transpose(0, 1).flatten(1))).unflatten(1, (-1, self.size))
             for layer, x in zip((self.h, self.c), state, strict=True)
         )
         return h.transpose(0, 1), c.transpose(0, 1)
@@ -62,7 +67,7 @@ class Seq2Seq(nn.Module):
         gaps = config.encoder_layers - 1
         self.encoder = CoveREncoder(
             config.embedding_size,
-            config.hidden_size,
+            config.encoder_size,
             config.encoder_layers,
             batch_first=True,
             # Shared out among the layers, so that a deep encoder gets no more noise in all.
@@ -72,10 +77,8 @@ class Seq2Seq(nn.Module):
             kernel_size=config.kernel_size,
             activation=config.activation,
         )
-        states = config.encoder_layers * (2 if config.bidirectional else 1)
-        bridged = config.bidirectional or states != config.decoder_layers
-        self.bridge = Bridge(states, config.decoder_layers, config.hidden_size) if bridged else None
-        self.decoder = Decoder(config)
+        self.bridge = Bridge(config) if config.has_bridge else None
+        self.decoder = LuongDecoder(config) if config.decoder == "luong" else Decoder(config)
         self.reset_parameters()
 
     @classmethod
@@ -116,6 +119,9 @@ class Seq2Seq(nn.Module):
         state = state if self.bridge is None else self.bridge(state)
         mask = length_mask(lengths, source.size(1))
 
+        if isinstance(self.decoder, LuongDecoder):
+            keys = self.decoder.attention.project(values)
+            return Memory(values, keys, mask), self.decoder.first_state(state)
         attention = self.decoder.attention
         if attention is None:
             last = mask & ~length_mask(lengths - 1, source.size(1))
@@ -130,11 +136,12 @@ class Seq2Seq(nn.Module):
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
         """From ids [B, S] and [B, T], logits [B, T, V], of which [:, t] predicts `target[:, t]`."""
         _check_ids("target", target, len(source), self.config.target_vocab_size)
-        memory, state = self.encode(source)
-        steps = [memory.values.new_zeros(len(source), 0, self.config.embedding_size)]
+        memory, (h, c) = self.encode(source)
+        zeros = memory.values.new_zeros(len(source), 1, self.config.feature_size)
+        state = DecoderState(h[:, :, None].unbind(), c[:, :, None].unbind(), zeros)
+        steps = [zeros[:, :0]]
         for previous in _shifted(target).unbind(1):
-            features, _, state = self.decoder.step(previous[:, None], state, memory)
-            steps.append(features)
+            steps.append(self.decoder.advance(previous[:, None], state, memory)[0])
         return self.decoder.logits(torch.cat(steps, dim=1))
 
     def loss(self, source: Tensor, target: Tensor, label_smoothing: float = 0.0) -> Tensor:
@@ -147,7 +154,7 @@ class Seq2Seq(nn.Module):
         if not 0 <= label_smoothing <= 1:
             raise ValueError(f"label_smoothing must be between 0 and 1, got {label_smoothing}")
         primitives = recurrent.primitives_for(self.embedding.weight, self.encoder.convs.backend)
-        if primitives is not None:
+        if primitives is not None and isinstance(self.decoder, Decoder):
             lengths, order = _lengths(target).sort(descending=True, stable=True)
             lengths, count = lengths.cpu(), int(lengths.sum())
             if not count:
