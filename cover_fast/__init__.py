@@ -3,30 +3,34 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from cover_fast import ops
 from cover_fast._version import __version__
 from cover_fast.backend import use_backend
 from cover_fast.config import ModelConfig
-from cover_fast.model.attention import AdditiveAttention
-from cover_fast.model.conv import ConvStack
-from cover_fast.model.encoder import CoveREncoder
-from cover_fast.model.seq2seq import Seq2Seq
 
 if TYPE_CHECKING:
+    from cover_fast import ops
     from cover_fast.decoding.engine import Engine
     from cover_fast.decoding.hypothesis import Hypothesis
     from cover_fast.evaluation.attention import attention_spread, plot_attention
     from cover_fast.evaluation.scores import evaluate
+    from cover_fast.model.attention import AdditiveAttention
+    from cover_fast.model.conv import ConvStack
+    from cover_fast.model.encoder import CoveREncoder
+    from cover_fast.model.seq2seq import Seq2Seq
     from cover_fast.shortlist import Shortlist
     from cover_fast.store import load_model, save_model
     from cover_fast.training.config import TrainingConfig
     from cover_fast.training.run import train
     from cover_fast.translation.translator import Translation, Translator
 
-# Imported on first use, so that the layers need nothing but torch.
+# Imported on first use, so that the layers need nothing but torch, and translating needs no torch.
 _LAZY = {
+    "AdditiveAttention": "model.attention",
+    "ConvStack": "model.conv",
+    "CoveREncoder": "model.encoder",
     "Engine": "decoding.engine",
     "Hypothesis": "decoding.hypothesis",
+    "Seq2Seq": "model.seq2seq",
     "Shortlist": "shortlist",
     "TrainingConfig": "training.config",
     "Translation": "translation.translator",
@@ -64,9 +68,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return importlib.import_module(f"{__name__}.ops")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    return value
 
 
 def __dir__() -> list[str]:

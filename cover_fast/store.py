@@ -1,59 +1,108 @@
 """The model folder: `config.json`, `model.safetensors`, the tokenizers and a shortlist."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
-import torch
-from safetensors import SafetensorError, safe_open
-
+from cover_fast.arrays import FLOAT_TYPES, Array, read_arrays
 from cover_fast.config import ModelConfig
 from cover_fast.files import StrPath, write_bytes, write_tensors
-from cover_fast.model.seq2seq import Seq2Seq
-from cover_fast.shortlist import Shortlist
+from cover_fast.settings import SearchSettings, Settings, TextSettings
+from cover_fast.shapes import weight_shapes
+from cover_fast.shortlist import Shortlist, ShortlistArrays
 from cover_fast.text.tokenizer import Tokenizer, Tokenizers
 
+if TYPE_CHECKING:
+    import torch
+
+    from cover_fast.model.seq2seq import Seq2Seq
+
 BUNDLED_MODEL = Path(__file__).parent / "models" / "en-de"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SOURCE_TOKENIZER, TARGET_TOKENIZER = "source.model", "target.model"
 SHORTLIST = "shortlist.safetensors"
 FILES = CONFIG, WEIGHTS, SOURCE_TOKENIZER, TARGET_TOKENIZER, SHORTLIST
 
 
-def save_model(model: Seq2Seq, folder: StrPath, *, dtype: torch.dtype = torch.float32) -> None:
-    """Writes the config and the weights into `folder`, and leaves its other files as they are.
+def save_model(model: "Seq2Seq", folder: StrPath, *, dtype: "torch.dtype | None" = None) -> None:
+    """Writes the config and the weights into `folder`, and keeps its settings and other files.
 
-    `dtype` is `torch.float32`, or `torch.float16` for half the size.
+    `dtype` is `torch.float32`, the default, or `torch.float16` for half the size.
     """
-    if dtype not in (torch.float32, torch.float16):
+    import torch
+
+    if (dtype := dtype or torch.float32) not in (torch.float32, torch.float16):
         raise ValueError(f"dtype must be torch.float32 or torch.float16, got {dtype}")
-    folder = Path(folder)
+    folder, weights, settings = Path(folder), {}, Settings()
+    for name, tensor in model.state_dict().items():
+        weights[name] = tensor.to(dtype)
+        if weights[name].dtype != tensor.dtype and (weights[name].isinf() > tensor.isinf()).any():
+            raise ValueError(
+                f"the model's {name} has a value beyond {torch.finfo(dtype).max:g}, "
+                f"which {dtype} cannot hold; nothing was saved"
+            )
+    with suppress(FileNotFoundError, ValueError):  # then there are none to keep
+        settings = load_settings(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    weights = {name: tensor.to(dtype) for name, tensor in model.state_dict().items()}
     write_tensors(folder / WEIGHTS, weights)
-    config = {"format_version": FORMAT_VERSION, "model": asdict(model.config)}
-    write_bytes(folder / CONFIG, f"{json.dumps(config, indent=2)}\n".encode())
+    save_config(model.config, settings, folder)
 
 
-def load_model(folder: StrPath) -> Seq2Seq:
+def load_model(folder: StrPath) -> "Seq2Seq":
     """The model in `folder`: on the CPU, in float32, in evaluation mode. Nothing is unpickled."""
-    config, path = load_config(folder), Path(folder) / WEIGHTS
-    _require(path)
-    try:
-        with safe_open(path, framework="pt") as file:
-            shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-            model = _skeleton(config, shapes, path)
-            # Copies, since the tensors of a mapped file would change with it.
-            weights = {name: file.get_tensor(name).to(torch.float32, copy=True) for name in shapes}
-    except SafetensorError as error:
-        raise ValueError(f"{path}: truncated or not a safetensors file ({error})") from None
-    model.load_state_dict(weights, assign=True)
+    from cover_fast.model.seq2seq import Seq2Seq
+
+    config = load_config(folder)
+    arrays = load_weights(folder, config)
+    model = Seq2Seq.skeleton(config)
+    model.load_state_dict(
+        {name: arrays.pop(name).tensor().float() for name in list(arrays)}, assign=True
+    )
     return model.eval()
 
 
+def load_weights(folder: StrPath, config: ModelConfig) -> dict[str, Array]:
+    """The state dict as it is stored, once it is sure that it fits `config`."""
+    path = Path(folder) / WEIGHTS
+    _require(path)
+    arrays = read_arrays(path)
+    if config.encoder_layers + config.decoder_layers + config.conv_layers > len(arrays):
+        raise ValueError(f"{path}: has too few tensors for the layers in {CONFIG}")
+    expected = weight_shapes(config)
+    for name in sorted(expected.keys() | arrays.keys()):
+        found = arrays[name].shape if name in arrays else "absent"
+        if found != (wanted := expected.get(name, "none")):
+            raise ValueError(f"{path}: {name} is {found}, but {CONFIG} calls for {wanted}")
+        if (dtype := arrays[name].dtype) not in FLOAT_TYPES:
+            raise ValueError(f"{path}: {name} is stored as {dtype}, not as floating-point numbers")
+    return arrays
+
+
+def save_config(config: ModelConfig, settings: Settings, folder: Path) -> None:
+    stored = {"format_version": FORMAT_VERSION, "model": asdict(config)} | asdict(settings)
+    write_bytes(folder / CONFIG, f"{json.dumps(stored, indent=2)}\n".encode())
+
+
 def load_config(folder: StrPath) -> ModelConfig:
+    return _section(folder, "model", ModelConfig, None)
+
+
+def save_settings(settings: Settings, folder: StrPath) -> None:
+    save_config(load_config(folder), settings, Path(folder))
+
+
+def load_settings(folder: StrPath) -> Settings:
+    """A folder of version 1 has none, and gets the defaults."""
+    return Settings(
+        text=_section(folder, "text", TextSettings, {}),
+        search=_section(folder, "search", SearchSettings, {}),
+    )
+
+
+def _section(folder: StrPath, name: str, kind: type, default: object) -> Any:
     path = Path(folder) / CONFIG
     _require(path)
     try:
@@ -62,9 +111,9 @@ def load_config(folder: StrPath) -> ModelConfig:
         raise ValueError(f"{path}: not valid JSON ({error})") from None
     check_version(path, stored, FORMAT_VERSION)
     try:
-        return ModelConfig(**stored.get("model"))
+        return kind(**stored.get(name, default))
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{path}: not a valid model config ({error})") from None
+        raise ValueError(f"{path}: not a valid {name} config ({error})") from None
 
 
 def check_version(path: Path, stored: object, newest: int) -> None:
@@ -106,13 +155,16 @@ def save_shortlist(shortlist: Shortlist, folder: Path) -> None:
 
 
 def load_shortlist(folder: Path, config: ModelConfig) -> Shortlist:
+    return load_shortlist_arrays(folder, config).shortlist()
+
+
+def load_shortlist_arrays(folder: Path, config: ModelConfig) -> ShortlistArrays:
     path = folder / SHORTLIST
     _require(path, "; `cover-fast shortlist` builds one")
+    if (arrays := read_arrays(path)).keys() != set(ShortlistArrays._fields):
+        raise ValueError(f"{path}: not a shortlist")
     try:
-        shortlist = Shortlist(**safetensors.torch.load_file(path))
-        shortlist.check(config)
-    except (SafetensorError, TypeError) as error:
-        raise ValueError(f"{path}: truncated or not a shortlist ({error})") from None
+        (shortlist := ShortlistArrays(**arrays)).check(config)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return shortlist
@@ -123,19 +175,3 @@ def _require(path: Path, advice: str = "") -> None:
         raise FileNotFoundError(f"{path.parent}: no such model folder")
     if not path.is_file():
         raise FileNotFoundError(f"{path}: missing from the model folder{advice}")
-
-
-def _skeleton(config: ModelConfig, shapes: dict[str, list[int]], path: Path) -> Seq2Seq:
-    """The model without its weights, once it is sure that tensors of these shapes will fit."""
-    if config.encoder_layers + config.decoder_layers + config.conv_layers > len(shapes):
-        raise ValueError(f"{path}: has too few tensors for the layers in {CONFIG}")
-    try:
-        model = Seq2Seq.skeleton(config)
-    except (RuntimeError, TypeError):
-        raise ValueError(f"{path}: cannot hold a model of the sizes in {CONFIG}") from None
-    expected = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
-    for name in sorted(expected.keys() | shapes.keys()):
-        if shapes.get(name) != expected.get(name):
-            found, wanted = shapes.get(name, "absent"), expected.get(name, "none")
-            raise ValueError(f"{path}: {name} is {found}, but {CONFIG} calls for {wanted}")
-    return model

@@ -8,6 +8,7 @@ from toy import NUMBER_MODEL, random_model
 
 from cover_fast import Translator, load_model, save_model
 from cover_fast.config import PRESETS
+from cover_fast.shapes import weight_shapes
 
 
 @pytest.fixture
@@ -62,10 +63,10 @@ def test_a_file_that_is_missing_or_truncated_is_named(folder, name, kept):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "config.json: has format version 2.*upgrade"),
+        ({"version": 3}, "config.json: has format version 3.*upgrade"),
         ({"version": None}, "config.json: has no valid format_version"),
         ({"hidden_size": 10**6}, r"model.safetensors: .* but config.json calls for \[1000000"),
-        ({"hidden_size": 10**18}, "model.safetensors: cannot hold"),
+        ({"hidden_size": 10**18}, "model.safetensors: .* calls for"),
         ({"encoder_layers": 10**9}, "model.safetensors: has too few tensors"),
         ({"conv_layers": 2}, "model.safetensors: encoder.convs.2"),
         ({"hidden_size": "24"}, "config.json.*hidden_size"),
@@ -98,3 +99,38 @@ def test_a_pickle_is_never_opened(folder):
     torch.save(load_model(folder).state_dict(), folder / "model.safetensors")
     with pytest.raises(ValueError, match="not a safetensors file"):
         load_model(folder)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("changes", [{}, {"tie_embeddings": True, "decoder_layers": 3}])
+def test_the_shapes_without_torch_are_the_models(preset, changes):
+    model = random_model(preset, **changes)
+    assert weight_shapes(model.config) == {n: [*x.shape] for n, x in model.state_dict().items()}
+
+
+def store_weights_as(folder, dtype):
+    path = folder / "model.safetensors"
+    save_file({name: x.to(dtype, copy=True) for name, x in load_file(path).items()}, path)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int64, torch.uint8, torch.bool])
+@pytest.mark.parametrize("load", [load_model, Translator.load])
+def test_weights_stored_as_integers_are_refused(folder, dtype, load):
+    store_weights_as(folder, dtype)
+    with pytest.raises(ValueError, match=r"model.safetensors: .* not as floating-point"):
+        load(folder)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_weights_of_any_floating_point_type_load(folder, dtype):
+    store_weights_as(folder, dtype)
+    assert Translator.load(folder).translate(["three five one"]) == ["drei fünf eins"]
+
+
+@pytest.mark.parametrize("value", [70_000, -1e9])
+def test_a_weight_that_float16_cannot_hold_leaves_the_folder_intact(folder, value):
+    before, model = {path: path.read_bytes() for path in folder.iterdir()}, load_model(folder)
+    model.decoder.readout.bias.data[3] = value
+    with pytest.raises(ValueError, match=r"decoder.readout.bias has a value beyond 65504"):
+        save_model(model, folder, dtype=torch.float16)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before

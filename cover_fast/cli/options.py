@@ -1,10 +1,11 @@
 """What several commands share: options, and the way to standard output."""
 
 import json
+import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
-import torch
 from typer import Option
 
 from cover_fast.text.lines import STANDARD_STREAM, open_output
@@ -24,7 +25,11 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _set_threads(count: int | None) -> None:
-    if count is not None:
+    """The engine and torch both start from OMP_NUM_THREADS, so neither is imported for this."""
+    if count is None:
+        return
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(count)
+    if torch := sys.modules.get("torch"):
         torch.set_num_threads(count)
 
 

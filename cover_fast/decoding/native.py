@@ -7,15 +7,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions
+from cover_fast.backend import resolve_backend
+from cover_fast.decoding.hypothesis import Hypothesis
+from cover_fast.decoding.options import Request, SearchOptions
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.shortlist import Shortlist
 
 Layer = tuple[str, Tensor, Tensor | None]  # a name, a matrix [outputs, inputs] and its bias
 
 
+def check_threads(threads: int | None) -> None:
+    pass
+
+
+def serves(precision: str) -> bool:
+    return resolve_backend() != "reference"
+
+
 class NativeSearch:
-    def __init__(self, model: Seq2Seq, int8: bool, shortlist: Shortlist | None) -> None:
+    def __init__(self, weights: Any, precision: str, arrays: Any, threads: Any) -> None:
+        ((config, state),) = weights
+        model, int8 = Seq2Seq.skeleton(config), precision != "float32"
+        model.load_state_dict({n: x.tensor().float() for n, x in state.items()}, assign=True)
+        shortlist: Shortlist | None = arrays and arrays.shortlist()
         self._kernels, self._shortlist = importlib.import_module("cover_fast._cpu"), shortlist
         with torch.no_grad():
             layers = {
@@ -24,7 +38,13 @@ class NativeSearch:
             }
         self._model = self._kernels.Model(model.config, layers, int8, shortlist is not None)
 
-    def search(self, sources: list[list[int]], options: SearchOptions) -> list[list[Hypothesis]]:
+    def search(self, requests: list[Request], options: SearchOptions, _: int) -> Any:
+        found = []
+        for first in range(0, len(requests), 64):
+            found += self._batch([list(r.source) for r in requests[first : first + 64]], options)
+        return [sorted(x, key=lambda h: -h.score)[: options.n_best] for x in found]
+
+    def _batch(self, sources: list[list[int]], options: SearchOptions) -> list[list[Hypothesis]]:
         request = self._kernels.Request(
             sources=sources,
             limits=[options.limit(len(source)) for source in sources],
@@ -45,16 +65,16 @@ class NativeSearch:
     def encode(self, sources: list[list[int]]) -> None:
         self._model.encode(sources)
 
-    def score(self, sources: list[list[int]], targets: list[list[int]]) -> list[float]:
-        return self._model.score(sources, targets)
+    def score(self, sources: list[list[int]], targets: list[list[int]], _: int) -> list[float]:
+        return self._model.score(sources, targets) if sources else []
 
 
 def _array(tensor: Tensor) -> Any:
     return tensor.detach().float().contiguous().numpy()
 
 
-def _map(attention: Any, width: int) -> Tensor | None:
-    return None if attention is None else torch.from_numpy(attention.reshape(-1, width))
+def _map(attention: Any, width: int) -> Any:
+    return None if attention is None else attention.reshape(-1, width)
 
 
 def _encoder_layers(model: Seq2Seq) -> Iterator[Layer]:

@@ -13,8 +13,8 @@ from toy import END, random_model, random_sources
 
 from cover_fast import Engine, Shortlist, _cpu, use_backend
 from cover_fast.config import PRESETS
-from cover_fast.decoding.hypothesis import SearchOptions
 from cover_fast.decoding.native import NativeSearch
+from cover_fast.decoding.options import SearchOptions
 
 
 @pytest.fixture(params=_cpu.supported_isas())

@@ -10,7 +10,8 @@ import math
 import torch
 
 from cover_fast.config import END, START
-from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions
+from cover_fast.decoding.hypothesis import Hypothesis
+from cover_fast.decoding.options import SearchOptions
 from cover_fast.model.seq2seq import Seq2Seq, pad_ids
 from cover_fast.shortlist import Shortlist
 

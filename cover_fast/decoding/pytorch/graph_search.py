@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from cover_fast.config import END
-from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions
+from cover_fast.decoding.hypothesis import Hypothesis
+from cover_fast.decoding.options import SearchOptions
 from cover_fast.decoding.pytorch.beam import NOT_FINITE
 from cover_fast.decoding.pytorch.cuda_graphs import Work, recorder_for
 from cover_fast.decoding.pytorch.graph_step import Shape, Step

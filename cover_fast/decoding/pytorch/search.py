@@ -6,7 +6,9 @@ from functools import partial
 import torch
 from torch import nn
 
-from cover_fast.decoding.hypothesis import Hypothesis, SearchOptions
+from cover_fast.backend import resolve_backend
+from cover_fast.decoding.hypothesis import Hypothesis
+from cover_fast.decoding.options import Request, SearchOptions
 from cover_fast.decoding.pytorch.beam import beam_search
 from cover_fast.decoding.pytorch.forced import force
 from cover_fast.decoding.pytorch.graph_search import GraphSearch
@@ -18,9 +20,9 @@ _GRAPHED = ("cuda",)
 
 
 class PyTorchSearch:
-    def __init__(
-        self, model: Seq2Seq, dtype: torch.dtype, shortlist: Shortlist | None, backend: str
-    ) -> None:
+    def __init__(self, models: list[Seq2Seq], precision: str, shortlist: Shortlist | None) -> None:
+        (model,), dtype, backend = models, getattr(torch, precision), resolve_backend()
+        _check_weights(model, dtype)
         self._device = model.embedding.weight.device
         with torch.inference_mode(False):
             self._model = _snapshot(model, dtype, backend)
@@ -32,9 +34,9 @@ class PyTorchSearch:
         if self._device.type == "cuda":
             torch.cuda.current_stream(self._device).synchronize()  # any stream may read the copy
 
-    def search(self, sources: list[list[int]], options: SearchOptions) -> list[list[Hypothesis]]:
+    def search(self, requests: list[Request], options: SearchOptions) -> list[list[Hypothesis]]:
         with torch.no_grad(), without_autocast(self._device):
-            return self._search(sources, options)
+            return self._search([list(request.source) for request in requests], options)
 
     def score(self, sources: list[list[int]], targets: list[list[int]]) -> list[float]:
         with torch.no_grad(), without_autocast(self._device):
@@ -43,6 +45,12 @@ class PyTorchSearch:
     def encode(self, sources: list[list[int]]) -> None:
         with torch.no_grad(), without_autocast(self._device):
             self._model.encode(pad_ids(sources, self._device))[0].keys[0, 0, 0].item()  # and waits
+
+
+def _check_weights(model: Seq2Seq, dtype: torch.dtype) -> None:
+    for name, weight in model.state_dict().items():
+        if not torch.stack(weight.aminmax()).to(dtype).isfinite().all():
+            raise ValueError(f"the model's {name} holds NaN or infinity")
 
 
 def _snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str) -> Seq2Seq:

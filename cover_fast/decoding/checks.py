@@ -1,0 +1,98 @@
+"""From what a caller hands to `Engine` to requests that a search can trust."""
+
+import operator
+from collections.abc import Iterable, Sequence
+
+from cover_fast.config import END, PAD, ModelConfig
+from cover_fast.decoding.options import Request, SearchOptions
+
+MAX_TOKENS = 10_000
+
+Sources = Iterable[Sequence[int] | Request]
+
+
+def checked_ids(name: str, sentence: Iterable[int], vocabulary: int) -> list[int]:
+    try:
+        ids = list(map(operator.index, sentence))
+    except TypeError:
+        raise TypeError(f"{name} must be a list of integer ids, got {sentence!r:.60}") from None
+    for extreme in (min(ids), max(ids)) if ids else ():
+        if not 0 <= extreme < vocabulary:
+            raise ValueError(f"{name} has the id {extreme}, outside a vocabulary of {vocabulary}")
+    return ids
+
+
+def checked_sentences(
+    name: str, sentences: Iterable[Sequence[int]], vocabulary: int
+) -> list[list[int]]:
+    if isinstance(sentences, str):
+        raise TypeError(f"{name} must be a list of lists of ids, got a str; Translator takes text")
+    checked = [checked_ids(f"{name}[{i}]", ids, vocabulary) for i, ids in enumerate(sentences)]
+    for i, ids in enumerate(checked):
+        if len(ids) > MAX_TOKENS:
+            raise ValueError(f"{name}[{i}] has {len(ids)} ids, over the limit of {MAX_TOKENS}")
+    return checked
+
+
+def checked_sources(sources: Iterable[Sequence[int]], config: ModelConfig) -> list[list[int]]:
+    checked = checked_sentences("sources", sources, config.source_vocab_size)
+    for i, source in enumerate(checked):
+        while source and source[-1] == PAD:
+            source.pop()
+        if not source:
+            raise ValueError(f"sources[{i}] is empty; an empty sentence is [{END}], the end token")
+    return checked
+
+
+def checked_requests(
+    sources: Sources,
+    prefixes: Iterable[Sequence[int] | None] | None,
+    options: SearchOptions,
+    config: ModelConfig,
+) -> list[Request]:
+    """A request for each source, with its limit filled in."""
+    given = sources if isinstance(sources, str) else list(sources)
+    plain = given if isinstance(given, str) else [getattr(x, "source", x) for x in given]
+    requests = [
+        Request(source, (), (), (), options.limit(len(source)))
+        for source in checked_sources(plain, config)  # type: ignore[arg-type]
+    ]
+    if prefixes is not None:
+        if not isinstance(prefixes, str):
+            prefixes = [() if prefix is None else prefix for prefix in prefixes]
+        ids = checked_sentences("target_prefixes", prefixes, config.target_vocab_size)  # type: ignore[arg-type]
+        if len(ids) != len(requests):
+            raise ValueError(f"there are {len(requests)} sources, but {len(ids)} target_prefixes")
+    for i, (request, asked) in enumerate(zip(requests, given, strict=True)):
+        if isinstance(asked, Request):
+            request = asked._replace(source=request.source, limit=asked.limit or request.limit)
+        if prefixes is not None and ids[i]:
+            request = request._replace(prefix=ids[i])
+        requests[i] = _with_rules(i, request, options) if any(request[1:3]) else request
+    return requests
+
+
+def _with_rules(i: int, request: Request, options: SearchOptions) -> Request:
+    """Refuses rules that cannot all hold. The default limit makes room for forced tokens."""
+    prefix, name = request.prefix, f"target_prefixes[{i}]"
+    if END in prefix:
+        raise ValueError(f"{name} holds the end token, {END}; leave it out")
+    if barred := set(prefix) & set(options.banned) - set(request.required):
+        token = min(barred)
+        cause = "suppress_tokens bars" if token in options.suppress_tokens else "is never produced"
+        raise ValueError(f"{name} holds the token {token}, which {cause}")
+    if size := options.no_repeat_ngram_size:
+        ngrams = [tuple(prefix[j : j + size]) for j in range(len(prefix) - size + 1)]
+        if len(set(ngrams)) < len(ngrams):
+            raise ValueError(f"{name} repeats an n-gram, which no_repeat_ngram_size={size} bars")
+    missing = len(set(request.required) - set(prefix))
+    if options.max_length is None:
+        return request._replace(limit=request.limit + len(prefix) + missing)
+    if len(prefix) > options.max_length:
+        raise ValueError(f"{name} has {len(prefix)} tokens, over max_length, {options.max_length}")
+    if len(prefix) + missing > options.max_length:
+        raise ValueError(
+            f"sources[{i}] needs {len(prefix) + missing} tokens for its prefix and its protected "
+            f"spans, over max_length, {options.max_length}"
+        )
+    return request

@@ -1,0 +1,33 @@
+"""The precisions of an engine, and those that `fast=True` chooses."""
+
+from typing import TYPE_CHECKING
+
+from cover_fast.config import ModelConfig
+from cover_fast.decoding import native
+
+if TYPE_CHECKING:
+    import torch
+
+PRECISIONS = {
+    "float32": ("cpu", "gpu"),
+    "int8": ("cpu",),
+    "int4": ("cpu",),
+    "bfloat16": ("gpu",),
+    "float16": ("gpu",),
+}
+FAST_MARGIN = 3.0
+
+
+def check_precision(precision: str, device: "torch.device | str") -> None:
+    if precision not in PRECISIONS:
+        raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
+    on_cpu = str(device).startswith("cpu")
+    if ("cpu" if on_cpu else "gpu") not in PRECISIONS[precision]:
+        needed = "a GPU" if on_cpu else "the CPU"
+        raise ValueError(f"precision {precision} needs {needed}, not the device {device}")
+
+
+def fastest_precision(config: ModelConfig, device: "torch.device | str") -> str:
+    if not str(device).startswith("cpu"):
+        return "float16"
+    return "int8" if native.serves("float32") else "float32"
