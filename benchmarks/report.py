@@ -12,7 +12,7 @@ import torch
 from cover_fast.evaluation.tables import markdown
 from cover_fast.experiments.paper import SpeedTable
 from cover_fast.experiments.timing import Timing
-from cover_fast.ops import kernels
+from cover_fast.ops import status
 
 
 @dataclass
@@ -65,5 +65,5 @@ def machine() -> str:
     for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else ():
         if line.startswith("model name"):
             name = line.partition(":")[2].strip()
-    isa = kernels.report()[0]["detail"]
+    isa = status.report()[0]["detail"]
     return f"{name} ({isa}), {torch.get_num_threads()} threads, torch {torch.__version__}"

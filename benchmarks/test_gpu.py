@@ -22,7 +22,7 @@ DTYPE = getattr(torch, PRECISION)
 
 
 @pytest.fixture(params=["triton", "cuda"])
-def family(request, monkeypatch):
+def library(request, monkeypatch):
     monkeypatch.setenv("COVER_FAST_GPU_KERNELS", request.param)
     return request.param
 
@@ -99,8 +99,10 @@ def attention_case():
     return lambda: ops.additive_attention(*inputs)[0], lambda: stock.attention(*inputs)[0], leaves
 
 
-def test_attention(race, family):
-    contest(race, f"Attention, B, Q, T = 128, 50, 50 ({family})", *attention_case(), tolerance=2e-2)
+def test_attention(race, library):
+    contest(
+        race, f"Attention, B, Q, T = 128, 50, 50 ({library})", *attention_case(), tolerance=2e-2
+    )
 
 
 def peak_memory(work):
@@ -111,22 +113,22 @@ def peak_memory(work):
     return torch.cuda.max_memory_allocated() - before
 
 
-def test_memory_of_attention(report, family):
+def test_memory_of_attention(report, library):
     *functions, leaves = attention_case()
     ours, theirs = (peak_memory(both_passes(function, leaves)) for function in functions)
     assert ours > 0
-    name = f"Attention, 128, 50, 50, forward and backward ({family})"
+    name = f"Attention, 128, 50, 50, forward and backward ({library})"
     report.rows.append(Row(titled("Peak memory"), name, notes=memory.columns(ours, theirs)))
 
 
-def test_convolutions(race, family):
+def test_convolutions(race, library):
     stack = ConvStack(WIDTH, device=GPU, dtype=DTYPE)
     x = torch.randn(128, 50, WIDTH, device=GPU, dtype=DTYPE, requires_grad=True)
     lengths = torch.linspace(5, 50, 128).long()[torch.randperm(128)].to(GPU)
     convs, mask = list(stack.convs), torch.arange(50, device=GPU) < lengths[:, None]
     ours, eager = partial(stack, x, lengths), lambda: stock.conv_stack(x, convs, mask)
     # In bfloat16, rounding flips ReLU's gradient for some sums in every thousand.
-    name, leaves = f"3 convolutions, 128 of 5 to 50 ({family})", [x, *stack.parameters()]
+    name, leaves = f"3 convolutions, 128 of 5 to 50 ({library})", [x, *stack.parameters()]
     contest(race, name, ours, eager, leaves, tolerance=0.1)
 
 

@@ -1,4 +1,4 @@
-// The schemas of the ops that several families of kernels have.
+// The schemas of the ops that several libraries of kernels have.
 #pragma once
 
 namespace cover_fast {

@@ -12,7 +12,7 @@ def info(as_json: Json = False) -> None:
     """Show the versions, the kernels in use, and why any are not."""
     import torch
 
-    from cover_fast.ops import kernels
+    from cover_fast.ops import status
 
     facts = {
         "cover_fast": __version__,
@@ -23,7 +23,7 @@ def info(as_json: Json = False) -> None:
         "backend": resolve_backend(),
         "bundled_model": str(BUNDLED_MODEL),
     }
-    rows = kernels.report()
+    rows = status.report()
     lines = [f"{name}: {value}" for name, value in facts.items()]
     lines += ["{kernels} kernels: {status} ({detail})".format(**row) for row in rows]
     show(facts | {"kernels": rows} if as_json else "\n".join(lines))

@@ -5,15 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.prune import BasePruningMethod
-from torch.nn.utils.spectral_norm import SpectralNorm
-from torch.nn.utils.weight_norm import WeightNorm
 
 from cover_fast import ops
 from cover_fast.config import check_activation
-
-# These make a module's weight anew before each call, and our Conv1d modules are never called.
-_WEIGHT_HOOKS = BasePruningMethod, SpectralNorm, WeightNorm
 
 
 class Convolutions(nn.ModuleList):
@@ -44,9 +38,10 @@ class Convolutions(nn.ModuleList):
     def forward(self, x: Tensor, lengths: Tensor | Sequence[int] | None, activation: str) -> Tensor:
         convs: list[Any] = list(self)
         for conv in convs:
-            for hook in conv._forward_pre_hooks.values():
-                if isinstance(hook, _WEIGHT_HOOKS):
-                    hook(conv, ())
+            # Pruning and the older weight norms keep a plain tensor, which a hook makes anew before
+            # each call of the module. A call on no sentences runs that hook.
+            if "weight" in conv.__dict__ or "bias" in conv.__dict__:
+                conv(x.new_empty(0, conv.in_channels, 1))
         weights, biases = [conv.weight for conv in convs], [conv.bias for conv in convs]
         return ops.conv_stack(
             x, weights, biases, lengths, activation=activation, backend=self.backend

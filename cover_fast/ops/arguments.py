@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from cover_fast.ops.tracing import is_exporting
+
 
 def check_shape(name: str, tensor: Tensor, *shape: int | str) -> None:
     """A string in `shape` names a size that is free."""
@@ -32,14 +34,6 @@ def check_one_device(*tensors: Tensor | None) -> None:
     devices = sorted({str(tensor.device) for tensor in tensors if tensor is not None})
     if len(devices) > 1:
         raise ValueError(f"all tensors must be on one device, got {' and '.join(devices)}")
-
-
-def is_exporting() -> bool:
-    """Whether a graph is being made that will leave this process."""
-    # In torch 2.11, is_exporting() is true under torch.compile too. Newer releases lack its flag.
-    if hasattr(torch.compiler, "_is_exporting_flag"):
-        return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
-    return torch.compiler.is_exporting() or torch.jit.is_tracing()
 
 
 def is_autocasting(device: torch.device) -> bool:

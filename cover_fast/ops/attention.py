@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cover_fast.ops import families, kernels, reference
+from cover_fast.ops import kernels, libraries, reference
 from cover_fast.ops.arguments import (
     check_mask,
     check_one_device,
@@ -46,8 +46,8 @@ def additive_attention(
     if kernels.is_cpu_inference("additive_attention", query, backend):
         # On one decoding step, the checks below and autograd's wrapper take as long as the kernel.
         # The kernel has checks of its own, and what they refuse is converted or explained below.
-        with suppress(RuntimeError, ValueError), torch._C._AutoDispatchBelowAutograd():
-            return families.CPU.ops.additive_attention.default(query, keys, values, v, mask)
+        with suppress(RuntimeError, ValueError):
+            return libraries.CPU.ops.additive_attention.inference(query, keys, values, v, mask)
 
     check_shape("query", query, "B", "Q", "A")
     batch, _, width = query.shape
@@ -58,14 +58,23 @@ def additive_attention(
     if mask is not None:
         check_mask(mask, keys)
 
-    family = kernels.choose("additive_attention", query, backend)
-    run = reference.additive_attention if family is None else family.additive_attention.default
+    wanted = query.requires_grad or keys.requires_grad or values.requires_grad or v.requires_grad
+    library = kernels.choose(
+        "additive_attention",
+        query,
+        backend,
+        width=width,
+        value_width=values.size(2),
+        masked=mask is not None,
+        training=wanted and torch.is_grad_enabled(),
+    )
+    run = reference.additive_attention if library is None else library.additive_attention.default
     with without_autocast(query.device):
         return run(query, keys, values, v, mask)
 
 
-def register_rules(family: Any) -> None:
-    """Gives a family's `additive_attention` its fake-tensor and autograd rules."""
+def register_rules(library: Any) -> None:
+    """Gives a library's `additive_attention` its fake-tensor and autograd rules."""
 
     def fake(query: Tensor, keys: Tensor, values: Tensor, v: Tensor, mask: Tensor | None) -> Any:
         check_one_device(query, keys, values, v, mask)
@@ -86,12 +95,14 @@ def register_rules(family: Any) -> None:
         if torch.is_grad_enabled():
             run = partial(reference.additive_attention, mask=mask)
             return *reference_gradients(run, inputs, grad_outputs), None
-        kernel = family.additive_attention_backward.default
+        kernel = library.additive_attention_backward.default
         return *kernel(*grad_outputs, weights, *inputs, mask, False), None
 
-    torch.library.register_fake(family.additive_attention.default, fake)
-    torch.library.register_fake(family.additive_attention_backward.default, fake_backward)
-    torch.library.register_autograd(family.additive_attention.default, backward, setup_context=save)
+    torch.library.register_fake(library.additive_attention.default, fake)
+    torch.library.register_fake(library.additive_attention_backward.default, fake_backward)
+    torch.library.register_autograd(
+        library.additive_attention.default, backward, setup_context=save
+    )
 
 
-families.on_load(register_rules)
+libraries.on_load(register_rules)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cover_fast.config import check_activation
-from cover_fast.ops import families, kernels, reference
+from cover_fast.ops import kernels, libraries, reference
 from cover_fast.ops.arguments import (
     check_one_device,
     check_shape,
@@ -51,15 +51,24 @@ def conv_stack(
         if not parameters:
             return reference.keep(x, reference.length_mask(lengths, x.size(1)))
 
-    family = kernels.choose("conv_layer", x, backend)
     with without_autocast(x.device):
         for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
-            if family is None:
+            wanted = x.requires_grad or weight.requires_grad or bias.requires_grad
+            training = wanted and torch.is_grad_enabled()
+            library = kernels.choose(
+                "conv_layer",
+                x,
+                backend,
+                width=weight.size(0),
+                taps=weight.size(2),
+                activation=activation,
+                ragged=lengths is not None,
+                training=training,
+            )
+            if library is None:
                 x = reference.conv_layer(x, weight, bias, lengths, activation)
             else:
-                wanted = x.requires_grad or weight.requires_grad or bias.requires_grad
-                keep_slope = wanted and torch.is_grad_enabled()
-                x, _ = family.conv_layer.default(x, weight, bias, lengths, activation, keep_slope)
+                x, _ = library.conv_layer.default(x, weight, bias, lengths, activation, training)
     return x
 
 
@@ -82,8 +91,8 @@ def _checked_tensors(
     return tensors
 
 
-def register_rules(family: Any) -> None:
-    """Gives a family's `conv_layer` its fake-tensor and autograd rules.
+def register_rules(library: Any) -> None:
+    """Gives a library's `conv_layer` its fake-tensor and autograd rules.
 
     The op's second result is the activation's slope, kept for the backward kernel on request.
     """
@@ -116,12 +125,12 @@ def register_rules(family: Any) -> None:
             )
         else:
             with without_autocast(x.device):
-                grads = family.conv_layer_backward.default(grad_y, slope, x, weight, lengths)
+                grads = library.conv_layer_backward.default(grad_y, slope, x, weight, lengths)
         return *grads, None, None, None
 
-    torch.library.register_fake(family.conv_layer.default, fake)
-    torch.library.register_fake(family.conv_layer_backward.default, fake_backward)
-    torch.library.register_autograd(family.conv_layer.default, backward, setup_context=save)
+    torch.library.register_fake(library.conv_layer.default, fake)
+    torch.library.register_fake(library.conv_layer_backward.default, fake_backward)
+    torch.library.register_autograd(library.conv_layer.default, backward, setup_context=save)
 
 
-families.on_load(register_rules)
+libraries.on_load(register_rules)

@@ -1,7 +1,6 @@
-"""Which family of kernels serves a call."""
+"""Which kernel serves a call: the first in `KERNELS` that loads and passes its self-test."""
 
-import functools
-import importlib.util
+import operator
 import os
 import threading
 import warnings
@@ -9,47 +8,39 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from cover_fast.backend import BackendError, resolve_backend
-from cover_fast.ops import trials
-from cover_fast.ops.arguments import is_exporting
-from cover_fast.ops.families import CPU, CUDA, TRITON, Family
+from cover_fast.ops import self_test
+from cover_fast.ops.libraries import CPU, CUDA, TRITON, Library
+from cover_fast.ops.tracing import is_exporting, is_transforming, untraced
 
-# By type of device and op. Where there are two, the second must prove itself faster.
-SERVING: dict[str, dict[str, tuple[Family, ...]]] = {
-    "cpu": {"conv_layer": (CPU,), "additive_attention": (CPU,), "lstm_cell": (CPU,)},
-    "cuda": {
-        "conv_layer": (TRITON, CUDA),
-        "additive_attention": (CUDA, TRITON),
-        "lstm_cell": (CUDA,),
-        "beam_cell": (CUDA,),
-        "advance_beams": (CUDA,),
-    },
+# For each op and type of device, the libraries that have a kernel, in order of preference. After
+# the last comes the op's reference. No order here has been measured on a GPU yet.
+KERNELS: dict[str, dict[str, tuple[Library, ...]]] = {
+    "conv_layer": {"cpu": (CPU,), "cuda": (TRITON, CUDA)},
+    "additive_attention": {"cpu": (CPU,), "cuda": (CUDA, TRITON)},
+    "lstm_cell": {"cpu": (CPU,), "cuda": (CUDA,)},
+    "beam_cell": {"cuda": (CUDA,)},
+    "advance_beams": {"cuda": (CUDA,)},
 }
-_CLEARLY_FASTER = 0.9
+
+_IN_CAPTURE = "a kernel cannot have its first use inside a graph capture; run the work once before"
 
 
-class _Outcome(NamedTuple):
-    winner: Family | None
-    missing: dict[Family, str]
-    failed: dict[Family, str]
+class _Choice(NamedTuple):
+    library: Library | None
+    problems: dict[Library, str]  # what the user should hear about those that were passed over
 
 
 _lock = threading.Lock()
-_outcomes: dict[object, _Outcome] = {}
+_choices: dict[object, _Choice] = {}
 _warned: set[object] = set()
 
 
 def needs_reference(backend: str | None) -> bool:
-    return (
-        resolve_backend(backend) == "reference"
-        # Kernels have a first reverse-mode derivative and no other.
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        # A graph that leaves this process cannot count on our ops.
-        or is_exporting()
-    )
+    # Kernels have a first reverse-mode derivative and no other, and a graph that leaves this
+    # process cannot count on them.
+    return resolve_backend(backend) == "reference" or is_transforming() or is_exporting()
 
 
 def is_cpu_inference(op: str, like: object, backend: str | None) -> bool:
@@ -59,120 +50,92 @@ def is_cpu_inference(op: str, like: object, backend: str | None) -> bool:
         and isinstance(like, Tensor)
         and like.is_cpu
         and like.dtype in CPU.dtypes
-        and SERVING["cpu"][op] == (CPU,)
+        and KERNELS[op]["cpu"] == (CPU,)
         and not (CPU.problem or needs_reference(backend))
     )
 
 
-def choose(op: str, like: Tensor, backend: str | None) -> Any:
-    """The namespace whose `op` serves tensors such as `like`, or None for the reference."""
+def choose(op: str, like: Tensor, backend: str | None, **variant: Any) -> Any:
+    """The namespace whose `op` serves tensors such as `like`, or None for the reference.
+
+    `variant` is all else that a GPU kernel is compiled for, such as its widths. It goes to the op's
+    function in `self_test`, so that the binary which is tested is the one that serves.
+    """
     if needs_reference(backend) or like.is_meta:
         return None
-    name = _family_for(op, like.device, like.dtype, resolve_backend(backend))
+    # operator.index makes a constant of a size that torch.compile has left free.
+    fixed = tuple((k, operator.index(v) if type(v) is int else v) for k, v in variant.items())
+    name = untraced(_serving, op, like.device, like.dtype, fixed, resolve_backend(backend))
     return None if name is None else getattr(torch.ops, f"cover_fast_{name}")
 
 
-def _family_for(op: str, device: torch.device, dtype: torch.dtype, backend: str) -> str | None:
-    families = _candidates(op, device, dtype)
-    # A race can go either way, so none is held where runs must repeat.
-    race = len(families) > 1 and not torch.are_deterministic_algorithms_enabled()
-    key = (op, device, dtype, families, race)
-    if key in _outcomes:
-        outcome = _outcomes[key]
-    elif _is_capturing(device):
-        cause = (
-            "a kernel cannot have its first use inside a graph capture; run the work once before"
-        )
-        outcome = _Outcome(None, dict.fromkeys(families[:1], cause), {})
-    else:
-        with _lock:
-            outcome = _outcomes.get(key) or _try_out(*key)
-            _outcomes[key] = outcome
+def _serving(
+    op: str, device: torch.device, dtype: torch.dtype, variant: Any, backend: str
+) -> str | None:
+    libraries = _candidates(op, device, dtype)
+    if libraries == (CPU,) and not CPU.problem:
+        return CPU.name  # the test suite has run these very kernels
+    variant = {k: int(v) if isinstance(v, torch.SymInt) else v for k, v in variant}
+    key = op, device, dtype, libraries, *variant.items(), *_tf32_settings()
+    if (choice := _choices.get(key)) is None:
+        if libraries and _is_capturing(device):
+            choice = _Choice(None, {libraries[0]: _IN_CAPTURE})
+        else:
+            with _lock:
+                choice = _choices.get(key) or _first_sound(libraries, op, device, dtype, variant)
+                _choices[key] = choice
 
-    problems = outcome.failed if outcome.winner else outcome.failed | outcome.missing
-    if backend == "fused" and (problems or not outcome.winner):
-        cause = ". Also, ".join(problems.values()) or f"there is no kernel for {dtype} on {device}"
-        raise BackendError(f"the fused back end cannot run {op}: {cause}")
-    # One warning for a family, and a capture does not use it up.
-    topics = {(family, key in _outcomes): cause for family, cause in problems.items()}
-    if news := [cause for topic, cause in topics.items() if topic not in _warned]:
+    if backend == "fused" and (choice.problems or not choice.library):
+        causes = choice.problems.values() or [f"there is no kernel for {dtype} on {device}"]
+        raise BackendError(f"the fused back end cannot run {op}: {'. Also, '.join(causes)}")
+    if choice.problems:
+        _warn_once(choice)
+    return choice.library.name if choice.library else None
+
+
+def _candidates(op: str, device: torch.device, dtype: torch.dtype) -> tuple[Library, ...]:
+    libraries = tuple(x for x in KERNELS[op].get(device.type, ()) if dtype in x.dtypes)
+    if len(libraries) < 2 or not (forced := os.environ.get("COVER_FAST_GPU_KERNELS")):
+        return libraries
+    if forced not in (TRITON.name, CUDA.name):
+        raise ValueError(f"COVER_FAST_GPU_KERNELS must be triton or cuda, got {forced!r}")
+    return tuple(library for library in libraries if library.name == forced)
+
+
+def _first_sound(
+    libraries: tuple[Library, ...], op: str, device: torch.device, dtype: torch.dtype, variant: Any
+) -> _Choice:
+    """One that is not installed is worth a word only if no other stands in."""
+    missing, failed = {}, {}
+    for library in libraries:
+        if library.problem:
+            missing[library] = library.problem
+        elif cause := self_test.failure(library, op, device, dtype, **variant):
+            failed[library] = cause
+        else:
+            return _Choice(library, failed)
+    return _Choice(None, failed | missing)
+
+
+def _warn_once(choice: _Choice) -> None:
+    """Once for each library, and under ROCm once in all. A capture does not use the warning up."""
+    topics = {
+        (torch.version.hip or library, cause == _IN_CAPTURE): cause
+        for library, cause in choice.problems.items()
+    }
+    if any(topic not in _warned for topic in topics):
         _warned.update(topics)
-        stand_in = (
-            f"{outcome.winner.name} kernels run" if outcome.winner else "slower reference runs"
-        )
-        message = f"cover_fast: {'. Also, '.join(news)}. Until then the {stand_in}"
+        stand_in = "slower reference runs"
+        if choice.library:
+            stand_in = f"{choice.library.name} kernels run"
+        message = f"cover_fast: {'. Also, '.join(choice.problems.values())}. The {stand_in} instead"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return outcome.winner.name if outcome.winner else None
 
 
-# As torch.compiler.assume_constant_result, which would import the compiler along with us.
-_family_for._dynamo_marked_constant = True  # type: ignore[attr-defined]
+def _tf32_settings() -> tuple[str, str]:
+    backends: Any = torch.backends
+    return backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision
 
 
 def _is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-
-
-def _candidates(op: str, device: torch.device, dtype: torch.dtype) -> tuple[Family, ...]:
-    families = tuple(f for f in SERVING.get(device.type, {}).get(op, ()) if dtype in f.dtypes)
-    if len(families) < 2 or not (forced := os.environ.get("COVER_FAST_GPU_KERNELS")):
-        return families
-    if forced not in (TRITON.name, CUDA.name):
-        raise ValueError(f"COVER_FAST_GPU_KERNELS must be triton or cuda, got {forced!r}")
-    return tuple(family for family in families if family.name == forced)
-
-
-def _try_out(
-    op: str, device: torch.device, dtype: torch.dtype, families: tuple[Family, ...], race: bool
-) -> _Outcome:
-    missing = {family: family.problem for family in families if family.problem}
-    present = [family for family in families if family not in missing]
-    failed = {f: cause for f in present if (cause := _failure(f, op, device, dtype))}
-    sound = [family for family in present if family not in failed]
-    if race and len(sound) > 1:
-        first, second = (trials.seconds(family.ops, op, device, dtype) for family in sound)
-        if second < _CLEARLY_FASTER * first:
-            sound.reverse()
-    return _Outcome(sound[0] if sound else None, missing, failed)
-
-
-@functools.cache
-def _failure(family: Family, op: str, device: torch.device, dtype: torch.dtype) -> str | None:
-    """GPU kernels meet drivers and devices that they were never tested on, so each is checked."""
-    if family is CPU or (fault := trials.fault(family.ops, op, device, dtype)) is None:
-        return None
-    fix = "please report this"
-    if "no kernel image" in fault:
-        fix = "reinstall cover_fast with this GPU's architecture in TORCH_CUDA_ARCH_LIST"
-    return f"the {family.name} kernel of {op} failed its check in {dtype} ({fault}); {fix}"
-
-
-def report() -> list[dict[str, str]]:
-    """A row for each family: `kernels`, `status` (ok, unused, missing or failed) and `detail`."""
-    rows = [(CPU, *_cpu_status()), (TRITON, *_gpu_status(TRITON)), (CUDA, *_gpu_status(CUDA))]
-    return [{"kernels": f.name, "status": status, "detail": detail} for f, status, detail in rows]
-
-
-def _cpu_status() -> tuple[str, str]:
-    if CPU.problem:
-        return "missing", CPU.problem
-    try:
-        return "ok", importlib.import_module(CPU.module).active_isa()
-    except ValueError as error:
-        return "failed", str(error)
-
-
-def _gpu_status(family: Family) -> tuple[str, str]:
-    if not torch.cuda.is_available():
-        if importlib.util.find_spec("triton" if family is TRITON else family.module) is None:
-            return "missing", f"not installed; for use on a GPU, {family.fix}"
-        built = torch.backends.cuda.is_built()
-        return "unused", "torch finds no GPU" if built else "this torch was built without CUDA"
-    if family.problem:
-        return "missing", family.problem
-    device = torch.device("cuda", torch.cuda.current_device())
-    ops = [op for op, families in SERVING["cuda"].items() if family in families]
-    for op in ops:
-        if cause := _failure(family, op, device, torch.float32):
-            return "failed", cause
-    return "ok", f"{', '.join(ops)}: checked in float32 on {torch.cuda.get_device_name(device)}"

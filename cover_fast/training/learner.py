@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.training.config import TrainingConfig
@@ -96,8 +97,7 @@ class Learner:
             if self.result is not self.model:
                 # The average is short at first, so that it forgets the random start.
                 share = max(1 / self._config.average_steps, 10 / (10 + step))
-                with torch.no_grad():
-                    torch._foreach_lerp_(list(self.result.parameters()), parameters, share)  # type: ignore[arg-type]
+                get_ema_multi_avg_fn(1 - share)(list(self.result.parameters()), parameters, None)
         self._scaler.update()
         self._optimizer.zero_grad()
         return float(loss), float(norm)

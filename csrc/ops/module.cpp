@@ -3,12 +3,31 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <cfenv>
+
 #include "engine/bindings.h"
 #include "kernels/isa.h"
+#include "kernels/runtime.h"
+
+namespace {
+
+// Gives every thread of torch's pool the caller's floating-point settings, such as whether denormal
+// numbers are flushed to zero.
+void share_float_settings() {
+  std::fenv_t settings;
+  std::fegetenv(&settings);
+  const auto adopt = [](int64_t, int64_t, const void* shared) {
+    std::fesetenv(static_cast<const std::fenv_t*>(shared));
+  };
+  cover_fast::cpu::run_parallel(cover_fast::cpu::thread_count(), 1, adopt, &settings);
+}
+
+}  // namespace
 
 PYBIND11_MODULE(_cpu, m) {
   m.def("supported_isas", &cover_fast::cpu::supported_isas);
   m.def("active_isa", &cover_fast::cpu::active_isa);
   m.def("select_isa", &cover_fast::cpu::select_isa);
+  m.def("share_float_settings", &share_float_settings);
   cover_fast::cpu::engine::bind(m);
 }

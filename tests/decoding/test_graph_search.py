@@ -66,23 +66,23 @@ def test_it_equals_the_reference_search(preset, beam):
 
 
 @pytest.mark.parametrize("listed", [False, True], ids=["whole", "shortlist"])
-@pytest.mark.parametrize("family", [pytest.param("triton", marks=pytest.mark.slow), "cuda"])
-def test_on_the_kernels_it_equals_the_reference_search(family, listed):
+@pytest.mark.parametrize("library", [pytest.param("triton", marks=pytest.mark.slow), "cuda"])
+def test_on_the_kernels_it_equals_the_reference_search(library, listed):
     model, sources = model_that_ends(vocabulary=1100), random_sources(5, 2)
     model.decoder.output_bias.data[END] += 3
     shortlist = Shortlist(torch.tensor([7]), torch.randint(900, (19, 3))) if listed else None
     options = {"beam_size": 3, "n_best": 3, "max_length": 4, "return_attention": True}
     expected = reference_engine(model, shortlist=shortlist).search(sources, **options)
-    with Target(family, DEVICE).active():
+    with Target(library, DEVICE).active():
         engine = graph_engine(model, shortlist=shortlist)
         with KernelLog() as log:
             assert_same(engine.search(sources, **options), expected)
-    step = {f"{family}.additive_attention", "cuda.beam_cell", "cuda.advance_beams"}
-    assert log.seen == {f"{family}.conv_layer", *step}
+    step = {f"{library}.additive_attention", "cuda.beam_cell", "cuda.advance_beams"}
+    assert log.seen == {f"{library}.conv_layer", *step}
 
 
 @pytest.mark.parametrize(
-    "variant", [v for v in GPU_VARIANTS if v.family == "cuda" and v.dtype.itemsize == 2], ids=str
+    "variant", [v for v in GPU_VARIANTS if v.library == "cuda" and v.dtype.itemsize == 2], ids=str
 )
 def test_in_16_bits_log_probabilities_are_those_of_forced_decoding(variant):
     model, sources = random_model(), random_sources(5, 2)
@@ -110,8 +110,8 @@ def test_without_the_cuda_module_torchs_ops_take_the_step(monkeypatch):
     model, sources = model_that_ends(), random_sources(4, 2)
     expected = reference_engine(model).search(sources)
     absent = replace(kernels.CUDA, module="no_such_module")
-    steps = dict.fromkeys(["lstm_cell", "beam_cell", "advance_beams"], (absent,))
-    monkeypatch.setitem(kernels.SERVING, DEVICE, kernels.SERVING[DEVICE] | steps)
+    for op in ("lstm_cell", "beam_cell", "advance_beams"):
+        monkeypatch.setitem(kernels.KERNELS, op, {DEVICE: (absent,)})
     with use_backend("auto"), pytest.warns(RuntimeWarning, match="put an nvcc") as caught:
         assert_same(graph_engine(model).search(sources), expected)
     assert [w.category for w in caught].count(RuntimeWarning) == 1

@@ -3,16 +3,19 @@
 import torch
 from gpu.simulation import EMULATED
 
-from cover_fast.ops import trials
+from cover_fast.ops import kernels, self_test
+from cover_fast.ops.libraries import CUDA
 
 if __name__ == "__main__":
     assert EMULATED.problem is None, EMULATED.problem
     cases = [((2, 5, 24), dtype) for dtype in EMULATED.dtypes]
     cases += [(size, torch.float32) for size in [(1, 2, 2), (1, 9, 257), (1, 33, 3)]]
-    for size, dtype in cases:
-        trials._TINY = size
-        for op in trials._TRIALS:
+    for (batch, steps, width), dtype in cases:
+        for op in [op for op, row in kernels.KERNELS.items() if CUDA in row.get("cuda", ())]:
+            self_test._BATCH, self_test._STEPS, variant = batch, steps, {"width": width}
+            if op == "additive_attention":
+                variant["value_width"] = width
             if op == "advance_beams":
-                trials._TINY = size[0], min(size[1], 32), 60
-            fault = trials.fault(EMULATED.ops, op, torch.device("cpu"), dtype)
-            assert fault is None, f"{op}, {size}, {dtype}: {fault}"
+                self_test._STEPS, variant = min(steps, 32), {"width": 60}
+            failure = self_test.failure(EMULATED, op, torch.device("cpu"), dtype, **variant)
+            assert failure is None, f"{batch, steps, width}: {failure}"

@@ -9,29 +9,29 @@ import pytest
 import torch
 
 from cover_fast.ops import kernels
-from cover_fast.ops.families import CUDA, TRITON
+from cover_fast.ops.libraries import CUDA, TRITON
 
 EMULATED = replace(CUDA, module="gpu.emulated")
 
 
 @contextmanager
-def gpu_family(name, device):
-    """Loads a GPU family, or skips the test. On the CPU, tensors are served as a GPU's would be."""
+def gpu_library(name, device):
+    """Loads a GPU library, or skips the test. CPU tensors are served as a GPU's would be."""
     simulated = device == "cpu"
-    family = TRITON if name == "triton" else EMULATED if simulated else CUDA
-    if family.problem:
-        pytest.skip(family.problem)
-    interpreter = _interpreter() if simulated and family is TRITON else nullcontext()
+    library = TRITON if name == "triton" else EMULATED if simulated else CUDA
+    if library.problem:
+        pytest.skip(library.problem)
+    interpreter = _interpreter() if simulated and library is TRITON else nullcontext()
     with _cpu_served_as_a_gpu() if simulated else nullcontext(), interpreter:
         yield
 
 
 def _cpu_served_as_a_gpu():
-    serving = {
-        op: tuple(EMULATED if family is CUDA else family for family in families)
-        for op, families in kernels.SERVING["cuda"].items()
+    table = {
+        op: row | {"cpu": tuple(EMULATED if x is CUDA else x for x in row.get("cuda", ()))}
+        for op, row in kernels.KERNELS.items()
     }
-    return mock.patch.dict(kernels.SERVING, cpu=serving)
+    return mock.patch.dict(kernels.KERNELS, table)
 
 
 @contextmanager

@@ -69,9 +69,9 @@ def test_nvcc_has_no_warning_and_spills_no_register(source, tmp_path):
 def test_the_cuda_module_loads_and_serves_cuda_tensors():
     script = """
 import torch
-from cover_fast.ops import families, kernels
-assert families.CUDA.problem is None, families.CUDA.problem
-for op in kernels.SERVING["cuda"]:
+from cover_fast.ops import libraries, kernels
+assert libraries.CUDA.problem is None, libraries.CUDA.problem
+for op in [op for op, row in kernels.KERNELS.items() if libraries.CUDA in row.get("cuda", ())]:
     assert torch._C._dispatch_has_kernel_for_dispatch_key(f"cover_fast_cuda::{op}", "CUDA"), op
 """
     result = run_python("-c", script)

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
 
 @pytest.fixture(params=["triton", "cuda"])
-def family(request):
+def library(request):
     with Target(request.param, "cuda").active() as active:
         yield active
 
@@ -54,13 +54,13 @@ def exact(function, inputs):
 
 
 @each_op
-def test_a_batch_of_70000(family, op):
+def test_a_batch_of_70000(library, op):
     function, inputs = op(70_000, 3, 8, device="cuda")
     assert_close(both_ways(function, inputs), exact(function, inputs))
 
 
 @each_op
-def test_a_row_that_starts_past_element_2_to_the_31(family, op):
+def test_a_row_that_starts_past_element_2_to_the_31(library, op):
     torch.cuda.empty_cache()
     if torch.cuda.mem_get_info()[0] < 48 * 2**30:
         pytest.skip("needs 48 GiB of free GPU memory")
@@ -70,7 +70,7 @@ def test_a_row_that_starts_past_element_2_to_the_31(family, op):
 
 
 @each_op
-def test_a_side_stream(family, op):
+def test_a_side_stream(library, op):
     """The inputs are ready only late on that stream, so a launch on another would read zeros."""
     function, inputs = op(4, 9, 40, device="cuda")
     expected = both_ways(function, inputs)
@@ -84,7 +84,7 @@ def test_a_side_stream(family, op):
 
 
 @each_op
-def test_a_graph_replays_on_new_inputs(family, op):
+def test_a_graph_replays_on_new_inputs(library, op):
     function, inputs = op(4, 9, 40, device="cuda")
     both_ways(function, inputs)
     graph = torch.cuda.CUDAGraph()
@@ -101,14 +101,14 @@ two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two G
 
 @two_gpus
 @each_op
-def test_a_device_that_is_not_the_current_one(family, op):
+def test_a_device_that_is_not_the_current_one(library, op):
     function, inputs = op(4, 9, 40, device="cuda:1")
     assert_close(both_ways(function, inputs), exact(function, inputs))
     assert torch.cuda.current_device() == 0
 
 
 @two_gpus
-def test_an_engine_on_a_device_that_is_not_the_current_one(family):
+def test_an_engine_on_a_device_that_is_not_the_current_one(library):
     model, sources = random_model(), random_sources(5, 2)
     first, second = (Engine(model.to(f"cuda:{i}")).search(sources) for i in range(2))
     assert [best.tokens for (best,) in first] == [best.tokens for (best,) in second]
@@ -116,16 +116,16 @@ def test_an_engine_on_a_device_that_is_not_the_current_one(family):
 
 @each_op
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_at_the_papers_size(family, op, dtype):
+def test_at_the_papers_size(library, op, dtype):
     function, inputs = op(128, 50, 1000, device="cuda", dtype=dtype)
     with KernelLog() as log:
         actual = differentiate(function, inputs)
-    assert {name.partition(".")[0] for name in log.seen} == {family.family}
+    assert {name.partition(".")[0] for name in log.seen} == {library.library}
     with use_backend("reference"):
         assert_close(actual, differentiate(function, [x.double() for x in inputs]))
 
 
-def test_tf32_only_when_torchs_settings_allow_it(family, request):
+def test_tf32_only_when_torchs_settings_allow_it(library, request):
     function, inputs = convolve(16, 32, 256, device="cuda")
     expected, strict = exact(function, inputs), both_ways(function, inputs)
     assert_close(strict, expected)

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from ops.harness import FAMILIES, GPU_VARIANTS, REFERENCE, VARIANTS
+from ops.harness import GPU_VARIANTS, LIBRARIES, REFERENCE, VARIANTS
 
 
 def _parameter(target):
@@ -18,8 +18,8 @@ def _targets(targets):
     return fixture
 
 
-family = _targets(FAMILIES)  # each family of kernels, in float32
-target = _targets([*FAMILIES, REFERENCE])  # and the reference too
-variant = _targets(VARIANTS)  # each family, in every instruction set and dtype that it has
-gpu_family = _targets([target for target in FAMILIES if target in GPU_VARIANTS])
-cuda_variant = _targets([target for target in GPU_VARIANTS if target.family == "cuda"])
+library = _targets(LIBRARIES)  # each library of kernels, in float32
+target = _targets([*LIBRARIES, REFERENCE])  # and the reference too
+variant = _targets(VARIANTS)  # each library, in every instruction set and dtype that it has
+gpu_library = _targets([target for target in LIBRARIES if target in GPU_VARIANTS])
+cuda_variant = _targets([target for target in GPU_VARIANTS if target.library == "cuda"])

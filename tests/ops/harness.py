@@ -21,30 +21,30 @@ HAS_GPU = torch.cuda.is_available()
 
 @dataclass(frozen=True)
 class Target:
-    """A family of kernels, or the reference, on one device and in one dtype."""
+    """A library of kernels, or the reference, on one device and in one dtype."""
 
-    family: str
+    library: str
     device: str = "cpu"
     dtype: torch.dtype = torch.float32
     isa: str | None = None
 
     def __str__(self):
         where = self.isa or ("gpu" if self.device == "cuda" else "host")
-        return f"{self.family}-{where}-{str(self.dtype).removeprefix('torch.')}"
+        return f"{self.library}-{where}-{str(self.dtype).removeprefix('torch.')}"
 
     @property
     def simulated(self):
         """Whether these are GPU kernels on the CPU, which take small inputs only."""
-        return self.family in ("triton", "cuda") and self.device == "cpu"
+        return self.library in ("triton", "cuda") and self.device == "cpu"
 
     @property
     def examples(self):
         """How many shapes to draw. Triton compiles for every width."""
-        return 6 if self.simulated or self.family == "triton" else 40
+        return 6 if self.simulated or self.library == "triton" else 40
 
     @property
     def ops(self):
-        return getattr(torch.ops, f"cover_fast_{self.family}")
+        return getattr(torch.ops, f"cover_fast_{self.library}")
 
     def randn(self, *shape, scale=1.0):
         return (torch.randn(shape) * scale).to(self.device, self.dtype)
@@ -53,27 +53,33 @@ class Target:
     def active(self):
         """Sends the public ops here, and nowhere else."""
         with ExitStack() as stack:
-            stack.enter_context(use_backend("reference" if self.family == "reference" else "fused"))
+            stack.enter_context(
+                use_backend("reference" if self.library == "reference" else "fused")
+            )
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
             if self.isa:
                 stack.callback(_cpu.select_isa, _cpu.active_isa())
                 _cpu.select_isa(self.isa)
-            if self.family in ("triton", "cuda"):
-                stack.enter_context(mock.patch.dict(os.environ, COVER_FAST_GPU_KERNELS=self.family))
-                stack.enter_context(simulation.gpu_family(self.family, self.device))
+            if self.library in ("triton", "cuda"):
+                stack.enter_context(
+                    mock.patch.dict(os.environ, COVER_FAST_GPU_KERNELS=self.library)
+                )
+                stack.enter_context(simulation.gpu_library(self.library, self.device))
             yield self
 
 
 REFERENCE = Target("reference", "cuda" if HAS_GPU else "cpu")
 GPU_VARIANTS = [
-    Target(family, REFERENCE.device, dtype) for family in ("triton", "cuda") for dtype in TOLERANCES
+    Target(library, REFERENCE.device, dtype)
+    for library in ("triton", "cuda")
+    for dtype in TOLERANCES
 ]
-FAMILIES = [Target("cpu"), *(target for target in GPU_VARIANTS if target.dtype == torch.float32)]
+LIBRARIES = [Target("cpu"), *(target for target in GPU_VARIANTS if target.dtype == torch.float32)]
 VARIANTS = [*(Target("cpu", isa=isa) for isa in _cpu.supported_isas()), *GPU_VARIANTS]
 
 
 class KernelLog(TorchDispatchMode):
-    """Notes the kernels that run, as `family.op`."""
+    """Notes the kernels that run, as `library.op`."""
 
     def __init__(self):
         super().__init__()
@@ -116,8 +122,8 @@ def assert_matches_reference(target, op, function, inputs, grads=None):
         expected = differentiate(function, [x.cpu().double() for x in inputs], grads)
     with KernelLog() as log:
         actual = differentiate(function, inputs, grads)
-    both_ways = {f"{target.family}.{op}", f"{target.family}.{op}_backward"}
-    assert log.seen == (set() if target.family == "reference" else both_ways)
+    both_ways = {f"{target.library}.{op}", f"{target.library}.{op}_backward"}
+    assert log.seen == (set() if target.library == "reference" else both_ways)
     assert {x.dtype for x in actual} == {target.dtype}
     assert_close(actual, expected)
     return actual

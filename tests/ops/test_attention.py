@@ -46,7 +46,7 @@ def test_inference_runs_the_same_kernel(target):
     expected = attention(mask)(*(x.requires_grad_() for x in inputs))
     with torch.no_grad(), KernelLog() as log:
         actual = attention(mask)(*inputs)
-    assert log.seen == {f"{target.family}.additive_attention"} - {"reference.additive_attention"}
+    assert log.seen == {f"{target.library}.additive_attention"} - {"reference.additive_attention"}
     assert all(map(torch.equal, actual, expected))
     assert not any(x.requires_grad for x in actual)
 
@@ -62,12 +62,12 @@ def test_inference_under_autocast_takes_mixed_dtypes():
     assert_close(actual, ops.additive_attention(query, keys.float(), values.float(), v))
 
 
-def test_drawn_shapes(family):
-    @settings(max_examples=family.examples)
+def test_drawn_shapes(library):
+    @settings(max_examples=library.examples)
     @given(*(st.integers(1, most) for most in (3, 9, 20)), st.integers(4, 70), st.integers(1, 70))
     def run(batch, queries, steps, width, value_width):
-        inputs = draw(family, batch, queries, steps, width, value_width)
-        check(family, inputs, torch.rand(batch, steps) < 0.7)
+        inputs = draw(library, batch, queries, steps, width, value_width)
+        check(library, inputs, torch.rand(batch, steps) < 0.7)
 
     run()
 
@@ -142,8 +142,8 @@ def test_large_inputs_that_cancel(variant):
     check(variant, [query + 60, keys - 60, values, v])
 
 
-def test_tiny_inputs_keep_their_digits(family):
-    query, keys, values, v = draw(family, 2, 1, 4, 20, 6)
+def test_tiny_inputs_keep_their_digits(library):
+    query, keys, values, v = draw(library, 2, 1, 4, 20, 6)
     inputs = [query * 1e-4, keys * 1e-4, values, v]
     exact = partial(ops.additive_attention, backend="reference")
     expected = differentiate(exact, [x.double() for x in inputs])
@@ -161,28 +161,28 @@ def test_nan_at_a_valid_position_comes_out(target, which):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_awkward_layouts(family, layout):
-    inputs = [layout(x) for x in draw(family, 2, 3, 4, 16, 8)]
-    grads = [layout(family.randn(2, 3, 8)), layout(family.randn(2, 3, 4))]
-    check(family, inputs, layout(masks("xx.x", ".xxx").to(family.device)), grads)
+def test_awkward_layouts(library, layout):
+    inputs = [layout(x) for x in draw(library, 2, 3, 4, 16, 8)]
+    grads = [layout(library.randn(2, 3, 8)), layout(library.randn(2, 3, 4))]
+    check(library, inputs, layout(masks("xx.x", ".xxx").to(library.device)), grads)
 
 
-def test_gradients_of_stride_zero(family):
-    grads = [family.randn(1).expand(2, 3, 8), family.randn(4).expand(2, 3, 4)]
-    check(family, draw(family, 2, 3, 4, 16, 8), grads=grads)
+def test_gradients_of_stride_zero(library):
+    grads = [library.randn(1).expand(2, 3, 8), library.randn(4).expand(2, 3, 4)]
+    check(library, draw(library, 2, 3, 4, 16, 8), grads=grads)
 
 
-def test_the_gradient_of_the_query_alone(family):
-    inputs = [*draw(family, 2, 3, 4, 9, 5), masks("xx.x", "xxxx").to(family.device)]
-    context, weights = family.ops.additive_attention(*inputs)
+def test_the_gradient_of_the_query_alone(library):
+    inputs = [*draw(library, 2, 3, 4, 9, 5), masks("xx.x", "xxxx").to(library.device)]
+    context, weights = library.ops.additive_attention(*inputs)
     arguments = [torch.randn_like(context), torch.randn_like(weights), weights, *inputs]
-    grad_query, *others = family.ops.additive_attention_backward(*arguments, True)
-    assert torch.equal(grad_query, family.ops.additive_attention_backward(*arguments, False)[0])
+    grad_query, *others = library.ops.additive_attention_backward(*arguments, True)
+    assert torch.equal(grad_query, library.ops.additive_attention_backward(*arguments, False)[0])
     assert [x.numel() for x in others] == [0, 0, 0]
 
 
-def test_the_sums_are_not_kept_for_the_backward_pass(family):
-    inputs = [x.requires_grad_() for x in draw(family, 1, 6, 6, 8, 8)]
+def test_the_sums_are_not_kept_for_the_backward_pass(library):
+    inputs = [x.requires_grad_() for x in draw(library, 1, 6, 6, 8, 8)]
     kept = []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()), lambda x: x):
         ops.additive_attention(*inputs)

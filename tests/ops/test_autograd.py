@@ -38,8 +38,8 @@ def assert_same_as_reference(derive, function, inputs):
 
 
 @each_op
-def test_backward_twice_writes_to_no_input(family, op):
-    function, inputs = op(family, 1)
+def test_backward_twice_writes_to_no_input(library, op):
+    function, inputs = op(library, 1)
     y = function(*(x.requires_grad_() for x in inputs))
     grad = torch.randn_like(y)
     copies = [x.detach().clone() for x in (*inputs, y, grad)]
@@ -49,13 +49,13 @@ def test_backward_twice_writes_to_no_input(family, op):
 
 
 @each_op
-def test_gradient_of_a_gradient(family, op):
+def test_gradient_of_a_gradient(library, op):
     def penalty_gradient(function, inputs):
         inputs = [x.detach().requires_grad_() for x in inputs]
         grads = torch.autograd.grad(function(*inputs).square().sum(), inputs, create_graph=True)
         return torch.autograd.grad(sum(grad.square().sum() for grad in grads), inputs)
 
-    assert_same_as_reference(penalty_gradient, *op(family, 1))
+    assert_same_as_reference(penalty_gradient, *op(library, 1))
 
 
 def func_grad(function, inputs):
@@ -86,8 +86,8 @@ def batched_gradients(function, inputs):
 @pytest.mark.parametrize(
     "derive", [func_grad, func_jvp, func_vmap, dual_numbers, batched_gradients]
 )
-def test_transforms(family, op, derive):
-    assert_same_as_reference(derive, *op(family, 1))
+def test_transforms(library, op, derive):
+    assert_same_as_reference(derive, *op(library, 1))
 
 
 @each_op
@@ -104,27 +104,27 @@ def test_autocast_forward_and_backward_outside_it(target, op):
 
 
 @each_op
-def test_backward_inside_autocast_keeps_the_dtype_of_its_forward_pass(family, op):
-    function, inputs = op(family, 1)
+def test_backward_inside_autocast_keeps_the_dtype_of_its_forward_pass(library, op):
+    function, inputs = op(library, 1)
     y = function(*(x.requires_grad_() for x in inputs)).square().sum()
     expected = torch.autograd.grad(y, inputs, retain_graph=True)
-    with torch.autocast(family.device, torch.bfloat16):
+    with torch.autocast(library.device, torch.bfloat16):
         assert all(map(torch.equal, torch.autograd.grad(y, inputs), expected))
 
 
 @each_op
-def test_a_backward_pass_follows_its_forward_pass(family, op):
-    function, inputs = op(family, 1)
+def test_a_backward_pass_follows_its_forward_pass(library, op):
+    function, inputs = op(library, 1)
     y = function(*(x.requires_grad_() for x in inputs))
     with use_backend("reference"), KernelLog() as log:
         y.sum().backward()
-    assert [name.startswith(family.family) for name in log.seen] == [True]
+    assert [name.startswith(library.library) for name in log.seen] == [True]
 
 
 @each_op
 @pytest.mark.parametrize("threads", [1, 2, 3])
-def test_repeats_are_bit_equal(family, op, threads):
-    function, inputs = op(family, 1 if family.simulated else 12)
+def test_repeats_are_bit_equal(library, op, threads):
+    function, inputs = op(library, 1 if library.simulated else 12)
     with use_backend("reference"):
         expected = differentiate(function, [x.double() for x in inputs])
     previous = torch.get_num_threads()

@@ -1,4 +1,4 @@
-"""The kernels that only the CUDA family has on a GPU: the LSTM cells, and a beam's bookkeeping."""
+"""The kernels that only the CUDA library has on a GPU: the LSTM cells, and a beam's bookkeeping."""
 
 import math
 

@@ -1,54 +1,58 @@
-"""The choice among kernels, and the check that a GPU's go through on first use."""
+"""The choice among kernels, and the self-test that a GPU's go through on first use."""
 
+import ast
 import subprocess
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
-from ops.harness import REFERENCE, KernelLog, Target, assert_close
+from ops.harness import REFERENCE, KernelLog, Target, assert_close, run_python
+from toy import random_model
 
+import cover_fast
 from cover_fast import ConvStack, ops, use_backend
-from cover_fast.ops import kernels, trials
+from cover_fast.ops import kernels, self_test, status
 from cover_fast.ops.devices import checked_device
-from cover_fast.ops.families import TRITON
+from cover_fast.ops.libraries import CUDA, TRITON
 
 DEVICE = torch.empty(0, device=REFERENCE.device).device
 
 
 @pytest.fixture
 def first_use(monkeypatch):
-    """Both families are there, neither is forced, and neither has been used. Triton is first."""
+    """Both libraries are there, neither is forced, and neither has been used."""
     with Target("cuda", DEVICE.type).active(), Target("triton", DEVICE.type).active():
         monkeypatch.delenv("COVER_FAST_GPU_KERNELS")
-        monkeypatch.setattr(kernels, "_outcomes", {})
+        monkeypatch.setattr(kernels, "_choices", {})
         monkeypatch.setattr(kernels, "_warned", set())
-        monkeypatch.setattr(trials, "seconds", lambda *_: 1.0)
-        kernels._failure.cache_clear()
         yield
         monkeypatch.undo()  # before the targets restore what they found
-        kernels._failure.cache_clear()
 
 
-def convolve(backend="auto"):
-    """Holds a conv layer to the reference, and returns the families that ran."""
-    x, weight, bias = (torch.randn(shape, device=DEVICE) for shape in [(1, 3, 4), (4, 4, 3), (4,)])
+def convolve(backend="auto", width=4, taps=3, lengths=None, **options):
+    """Holds a conv layer to the reference, and returns the libraries that ran."""
+    shapes = (1, 3, width), (width, width, taps), (width,)
+    x, weight, bias = (torch.randn(shape, device=DEVICE) for shape in shapes)
+    arguments = x, [weight], [bias], lengths
     with KernelLog() as log:
-        y = ops.conv_stack(x, [weight], [bias], backend=backend)
-    assert_close(y, ops.conv_stack(x, [weight], [bias], backend="reference"))
+        y = ops.conv_stack(*arguments, backend=backend, **options)
+    assert_close(y, ops.conv_stack(*arguments, backend="reference", **options))
     return {name.partition(".")[0] for name in log.seen}
 
 
-def spoil(monkeypatch, family, damage):
-    """Passes the output of a family's conv kernel through `damage`."""
-    namespace = Target(family).ops
-    kernel = namespace.conv_layer
+def spoil(monkeypatch, library, damage, op="conv_layer", when=lambda *_: True):
+    """Passes a kernel's first result through `damage`."""
+    namespace = Target(library).ops
+    kernel = getattr(namespace, op)
 
     def spoiled(*arguments):
-        y, slope = kernel(*arguments)
-        return damage(y), slope
+        first, *others = kernel(*arguments)
+        return damage(first) if when(*arguments) else first, *others
 
-    monkeypatch.setattr(namespace, "conv_layer", spoiled)
+    spoiled.default = spoiled
+    monkeypatch.setattr(namespace, op, spoiled)
 
 
 def raising(error):
@@ -66,24 +70,21 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("dtype", TRITON.dtypes, ids=str)
-def test_every_triton_and_cuda_kernel_passes_its_check(first_use, dtype):
-    for op, families in kernels.SERVING[DEVICE.type].items():
-        assert [trials.fault(f.ops, op, DEVICE, dtype) for f in families] == [None] * len(families)
+def test_the_first_in_the_table_serves_and_no_other_is_tested(first_use, monkeypatch):
+    tested, failure = [], self_test.failure
+    monkeypatch.setattr(self_test, "failure", lambda x, *a, **k: tested.append(x) or failure(x, *a))
+    row = kernels.KERNELS["conv_layer"][DEVICE.type]
+    for order in (row, row[::-1]):
+        monkeypatch.setitem(kernels.KERNELS, "conv_layer", {DEVICE.type: order})
+        assert [convolve(), convolve()] == [{order[0].name}] * 2
+    assert tested == list(row)
 
 
-def test_the_check_runs_once_and_unseen_by_its_caller(first_use, monkeypatch):
-    checks, fault = [], trials.fault
-    monkeypatch.setattr(trials, "fault", lambda *a: checks.append(a[0]) or fault(*a))
+def test_the_self_test_is_unseen_by_its_caller(first_use):
     like, state = torch.empty(0, device=DEVICE), torch.get_rng_state()
-    with (
-        torch.inference_mode(),
-        torch.autocast(DEVICE.type),
-        warnings.catch_warnings(action="error", category=RuntimeWarning),
-    ):
-        chosen = [kernels.choose("conv_layer", like, "fused") for _ in range(2)]
-    assert chosen == [TRITON.ops] * 2
-    assert checks == [TRITON.ops, Target("cuda").ops]
+    with torch.inference_mode(), torch.autocast(DEVICE.type), KernelLog() as log:
+        assert kernels.choose("conv_layer", like, "fused") is TRITON.ops
+    assert not log.seen
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -91,23 +92,50 @@ def test_the_check_runs_once_and_unseen_by_its_caller(first_use, monkeypatch):
 def test_a_kernel_that_fails_gives_one_warning_and_the_next_serves(first_use, monkeypatch, cause):
     spoil(monkeypatch, "triton", FAULTS[cause])
     with pytest.warns(RuntimeWarning, match=f"triton kernel.*{cause}.*cuda kernels run") as caught:
-        assert [convolve(), convolve()] == [{"cuda"}] * 2
+        assert [convolve(), convolve(width=5)] == [{"cuda"}] * 2
     assert [w.category for w in caught].count(RuntimeWarning) == 1
     with pytest.raises(RuntimeError, match=f"fused back end cannot run conv_layer.*{cause}"):
         convolve("fused")
 
 
+@pytest.mark.parametrize(
+    ("variant", "when"),
+    [
+        ({"width": 9}, lambda x, *_: x.size(2) == 9),
+        ({"taps": 5}, lambda _, weight, *__: weight.size(2) == 5),
+        ({"lengths": [2]}, lambda *arguments: arguments[3] is not None),
+        ({"activation": "sigmoid"}, lambda *arguments: arguments[4] == "sigmoid"),
+    ],
+    ids=["width", "taps", "lengths", "activation"],
+)
+def test_the_variant_that_serves_is_the_one_tested(first_use, monkeypatch, variant, when):
+    spoil(monkeypatch, "triton", torch.neg, when=when)
+    assert convolve() == {"triton"}
+    with pytest.warns(RuntimeWarning, match="triton kernel of conv_layer failed"):
+        assert convolve(**variant) == {"cuda"}
+
+
+def test_training_tests_attention_at_the_models_widths(first_use, monkeypatch):
+    def query_only_at_these_widths(*arguments):
+        return (arguments[4].size(2), arguments[5].size(2), arguments[8]) == (6, 12, True)
+
+    spoil(monkeypatch, "cuda", torch.neg, "additive_attention_backward", query_only_at_these_widths)
+    model, ids = random_model("bidirectional", width=6).to(DEVICE), torch.tensor([[5, 3]])
+    with pytest.raises(RuntimeError, match="cuda kernel of additive_attention failed"):
+        model.train().loss(ids.to(DEVICE), ids.to(DEVICE))
+
+
 def test_when_all_fail_the_reference_serves(first_use, monkeypatch):
-    for family in ("triton", "cuda"):
-        spoil(monkeypatch, family, torch.neg)
+    for library in ("triton", "cuda"):
+        spoil(monkeypatch, library, torch.neg)
     with pytest.warns(RuntimeWarning, match="triton.*Also.*cuda.*reference runs") as caught:
         assert [convolve(), convolve()] == [set()] * 2
     assert [w.category for w in caught].count(RuntimeWarning) == 1
 
 
-def test_a_missing_family_is_mentioned_only_if_nothing_stands_in(first_use, monkeypatch):
-    absent, serving = replace(TRITON, module="no_such_module"), kernels.SERVING[DEVICE.type]
-    monkeypatch.setitem(serving, "conv_layer", (absent, serving["conv_layer"][1]))
+def test_a_missing_library_is_mentioned_only_if_nothing_stands_in(first_use, monkeypatch):
+    absent, row = replace(TRITON, module="no_such_module"), kernels.KERNELS["conv_layer"]
+    monkeypatch.setitem(row, DEVICE.type, (absent, row[DEVICE.type][1]))
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         assert convolve() == convolve("fused") == {"cuda"}
     monkeypatch.setenv("COVER_FAST_GPU_KERNELS", "triton")
@@ -115,29 +143,24 @@ def test_a_missing_family_is_mentioned_only_if_nothing_stands_in(first_use, monk
         assert convolve() == set()
 
 
-@pytest.mark.parametrize(
-    ("seconds", "deterministic", "winner"),
-    [(0.5, False, "cuda"), (0.95, False, "triton"), (0.5, True, "triton")],
-)
-def test_the_clearly_faster_wins_unless_runs_must_repeat(
-    first_use, monkeypatch, seconds, deterministic, winner
-):
-    monkeypatch.setattr(trials, "seconds", lambda ops, *_: 1 if ops is TRITON.ops else seconds)
-    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: deterministic)
-    assert convolve() == {winner}
+def test_under_rocm_only_a_triton_kernel_that_passes_serves(first_use, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    for row in kernels.KERNELS.values():  # as if the CUDA module were not loaded yet
+        fresh = tuple(x if x is TRITON else replace(x) for x in row.get(DEVICE.type, ()))
+        monkeypatch.setitem(row, DEVICE.type, fresh)
+    spoil(monkeypatch, "triton", torch.neg)
+    like = torch.empty(0, device=DEVICE)
+    with pytest.warns(RuntimeWarning, match="built for ROCm") as caught:
+        chosen = [kernels.choose(op, like, "auto") for op in ("lstm_cell", "conv_layer")]
+    assert chosen == [None, None]
+    assert [w.category for w in caught].count(RuntimeWarning) == 1
+    assert kernels.choose("additive_attention", like, "auto") is TRITON.ops
 
 
-@pytest.mark.parametrize("op", ["conv_layer", "additive_attention"])
-def test_a_race_times_a_kernel_and_a_broken_one_loses(gpu_family, monkeypatch, op):
-    monkeypatch.setattr(trials, "_TYPICAL", (1, 2, 4))
-    assert trials.seconds(gpu_family.ops, op, DEVICE, torch.float32) < torch.inf
-    assert trials.seconds(None, op, DEVICE, torch.float32) == torch.inf
-
-
-def test_the_environment_forces_a_family(first_use, monkeypatch):
-    for family in ("cuda", "triton"):
-        monkeypatch.setenv("COVER_FAST_GPU_KERNELS", family)
-        assert convolve() == {family}
+def test_the_environment_forces_a_library(first_use, monkeypatch):
+    for library in ("cuda", "triton"):
+        monkeypatch.setenv("COVER_FAST_GPU_KERNELS", library)
+        assert convolve() == {library}
     monkeypatch.setenv("COVER_FAST_GPU_KERNELS", "cudnn")
     with pytest.raises(ValueError, match="must be triton or cuda, got 'cudnn'"):
         convolve()
@@ -146,11 +169,8 @@ def test_the_environment_forces_a_family(first_use, monkeypatch):
 def test_first_use_inside_torch_compile(first_use, monkeypatch):
     spoil(monkeypatch, "triton", torch.neg)
     torch.compiler.reset()
-    stack, x = (
-        ConvStack(4, 1, activation="tanh", device=DEVICE),
-        torch.randn(2, 3, 4, device=DEVICE),
-    )
-    graphs = []
+    stack = ConvStack(4, 1, activation="tanh", device=DEVICE)
+    x, graphs = torch.randn(2, 3, 4, device=DEVICE), []
     compiled = torch.compile(stack, backend=lambda g, _: graphs.append(g) or g, fullgraph=True)
     with use_backend("auto"), pytest.warns(RuntimeWarning, match="cuda kernels run"):
         y = compiled(x)
@@ -159,7 +179,28 @@ def test_first_use_inside_torch_compile(first_use, monkeypatch):
         assert_close(y, stack(x))
 
 
-def test_no_check_runs_inside_a_capture(first_use, monkeypatch):
+LATE_THREAD = """
+import threading, torch
+from ops.harness import REFERENCE, Target
+from cover_fast import ConvStack
+
+def work():
+    threading.main_thread().join()
+    with Target("triton", REFERENCE.device).active():
+        print(ConvStack(4, 1).to(REFERENCE.device)(torch.ones(1, 2, 4).to(REFERENCE.device)).shape)
+
+threading.Thread(target=work).start()
+"""
+
+
+@pytest.mark.slow
+def test_first_use_in_a_thread_that_outlives_the_main_one():
+    pytest.importorskip("triton")
+    result = run_python("-c", LATE_THREAD)
+    assert result.stdout == "torch.Size([1, 2, 4])\n", result.stderr
+
+
+def test_no_self_test_runs_inside_a_capture(first_use, monkeypatch):
     with monkeypatch.context() as capture:
         capture.setattr(kernels, "_is_capturing", lambda _: True)
         with pytest.warns(RuntimeWarning, match="inside a graph capture"):
@@ -179,21 +220,42 @@ def test_a_warning_about_a_capture_does_not_hide_a_later_failure(first_use, monk
             convolve()
 
 
-def test_the_report_gives_the_outcome_of_tritons_checks(first_use, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "a GPU")
-    monkeypatch.setattr(kernels, "CUDA", replace(kernels.CUDA, module="no_such_module"))
-    passed = "conv_layer, additive_attention: checked in float32 on a GPU"
-    for failure, status in [(None, "ok"), ("it differs", "failed")]:
-        monkeypatch.setattr(kernels, "_failure", lambda *_, failure=failure: failure)
-        _, triton, cuda = kernels.report()
-        assert triton["status"] == status
-        assert triton["detail"] == (failure or passed)
-        assert cuda["status"] == "missing"
-        assert "put an nvcc" in cuda["detail"]
+def test_the_report_runs_every_gpu_kernel_in_every_dtype(first_use, monkeypatch):
+    monkeypatch.setattr(status, "gpu", lambda: (DEVICE, "a GPU"))
+    monkeypatch.setitem(vars(CUDA), "problem", None)  # its emulation is loaded
+    for row in status.report(every_dtype=True)[1:]:
+        assert row["status"] == "ok", row
+        assert row["detail"].endswith("checked in float32, float16, bfloat16 on a GPU")
+    spoil(monkeypatch, "cuda", torch.neg, "additive_attention_backward")
+    _, triton, cuda = status.report()
+    assert (triton["status"], cuda["status"]) == ("ok", "failed")
+    assert "cuda kernel of additive_attention failed" in cuda["detail"]
 
 
 def test_a_gpu_that_is_not_there_is_one_line():
     with pytest.raises(ValueError, match=r"\Adevice cuda:99 is not available: [^\n]+\Z"):
         checked_device("cuda:99")
+
+
+def test_the_package_uses_no_private_name_of_torchs():
+    """Any underscored attribute or import must be one that the package itself defines."""
+    nodes = [
+        node
+        for path in Path(cover_fast.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+    ]
+    ours = {"_asdict", "_replace", "_fields", "_make", "_exit"}  # the standard library's
+    used = set()
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            ours.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            ours.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            is_own = isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
+            (ours if is_own else used).add(node.attr)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+            if any(name.startswith("torch") for name in names):
+                used.update(".".join(names).split("."))
+    assert {name for name in used - ours if name[:1] == "_" and name[:2] != "__"} == set()

@@ -36,13 +36,13 @@ def test_each_sentence_goes_through_residual_conv1d_layers(target):
         assert_close(result[:length], expected.T)
 
 
-def test_drawn_shapes(family):
-    @settings(max_examples=family.examples)
+def test_drawn_shapes(library):
+    @settings(max_examples=library.examples)
     @given(st.data(), st.integers(1, 40), st.integers(2, 70), st.sampled_from([1, 3, 3, 5, 7]))
     def run(data, steps, channels, taps):
         lengths = data.draw(st.lists(st.integers(0, steps), min_size=1, max_size=6))
         activation = data.draw(st.sampled_from(["tanh", "sigmoid"]))
-        check(family, draw(family, len(lengths), steps, channels, 1, taps), lengths, activation)
+        check(library, draw(library, len(lengths), steps, channels, 1, taps), lengths, activation)
 
     run()
 
@@ -52,7 +52,7 @@ def test_widths(variant, channels):
     # On the CPU these take three ways: few rows, many rows, and Winograd's.
     batches = [[2, 0, 5, 1], [*[1] * 35, 2], [23, 0, 1, 2, 20, 22]]
     if variant.simulated:
-        if channels == 1000 and variant.family == "triton":
+        if channels == 1000 and variant.library == "triton":
             channels = 136  # as ragged a last tile, in a fiftieth of the time
         batches = batches[:1]
     for lengths in batches:
@@ -102,14 +102,14 @@ def test_no_layers_still_zero_the_padding(target):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_awkward_layouts(family, layout):
-    inputs = [layout(x) for x in draw(family, 3, 5, 16)]
-    grads = [layout(family.randn(3, 5, 16))]
-    check(family, inputs, layout(torch.tensor([5, 1, 3])), grads=grads)
+def test_awkward_layouts(library, layout):
+    inputs = [layout(x) for x in draw(library, 3, 5, 16)]
+    grads = [layout(library.randn(3, 5, 16))]
+    check(library, inputs, layout(torch.tensor([5, 1, 3])), grads=grads)
 
 
-def test_a_gradient_of_stride_zero(family):
-    check(family, draw(family, 3, 5, 16), [5, 1, 3], grads=[family.randn(1).expand(3, 5, 16)])
+def test_a_gradient_of_stride_zero(library):
+    check(library, draw(library, 3, 5, 16), [5, 1, 3], grads=[library.randn(1).expand(3, 5, 16)])
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "sigmoid"])
@@ -124,8 +124,8 @@ def test_nan_at_a_valid_position_comes_out(target, activation, steps):
 
 @pytest.mark.parametrize("activation", ["tanh", "sigmoid"])
 @pytest.mark.parametrize("scale", [1e-4, 1e4])
-def test_activations_far_from_one(family, activation, scale):
-    x, weight, bias = draw(family, 2, 4, 6)
+def test_activations_far_from_one(library, activation, scale):
+    x, weight, bias = draw(library, 2, 4, 6)
     inputs = [x * 1e-4, weight, bias.sign() * scale]
     with use_backend("reference"):
         expected = stack(None, activation)(*(x.double() for x in inputs))

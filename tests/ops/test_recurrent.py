@@ -15,19 +15,19 @@ from cover_fast.ops.recurrent import Primitives, summed_loss
 
 
 @pytest.mark.parametrize("autocast", [False, True], ids=["float32", "autocast"])
-def test_the_loss_and_its_gradients(gpu_family, autocast):
-    model = random_model(activation="tanh", conv_layers=1).to(gpu_family.device).train()
-    source, target = (pad_ids(random_sources(*n), gpu_family.device) for n in [(3, 5), (2, 3)])
+def test_the_loss_and_its_gradients(gpu_library, autocast):
+    model = random_model(activation="tanh", conv_layers=1).to(gpu_library.device).train()
+    source, target = (pad_ids(random_sources(*n), gpu_library.device) for n in [(3, 5), (2, 3)])
     exact = copy.deepcopy(model).double()
     with use_backend("reference"):
         expected = F.cross_entropy(exact(source, target).mT, target, ignore_index=0)
     expected.backward()
 
     with KernelLog() as log:
-        with torch.autocast(gpu_family.device, torch.bfloat16, enabled=autocast):
+        with torch.autocast(gpu_library.device, torch.bfloat16, enabled=autocast):
             loss = model.loss(source, target)
         loss.backward()
-    name = gpu_family.family
+    name = gpu_library.library
     ops = ["cuda.lstm_cell", f"{name}.conv_layer", f"{name}.additive_attention"]
     assert log.seen == {op + way for op in ops for way in ("", "_backward")}
     assert_close(loss, expected, 2e-2 if autocast else None)

@@ -25,14 +25,14 @@ def arguments(target, op):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_every_family_has_the_same_schema(family, op):
-    ours, cpus = (getattr(x, op).default._schema for x in (family.ops, torch.ops.cover_fast_cpu))
+def test_every_library_has_the_same_schema(library, op):
+    ours, cpus = (getattr(x, op).default._schema for x in (library.ops, torch.ops.cover_fast_cpu))
     assert str(ours).partition("::")[2] == str(cpus).partition("::")[2]
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_every_wrong_tensor_is_refused(family, op):
-    good, kernel = arguments(family, op), getattr(family.ops, op)
+def test_every_wrong_tensor_is_refused(library, op):
+    good, kernel = arguments(library, op), getattr(library.ops, op)
     for name, x in good.items():
         if isinstance(x, torch.Tensor):
             for wrong in (x[None], x.double()):
@@ -43,29 +43,29 @@ def test_every_wrong_tensor_is_refused(family, op):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_a_tensor_on_another_device_is_refused(family, op):
-    good, kernel = arguments(family, op), getattr(family.ops, op)
-    others = ["meta", "cpu"] if family.device == "cuda" else ["meta"]
+def test_a_tensor_on_another_device_is_refused(library, op):
+    good, kernel = arguments(library, op), getattr(library.ops, op)
+    others = ["meta", "cpu"] if library.device == "cuda" else ["meta"]
     for name, x in good.items():
         for other in others if isinstance(x, torch.Tensor) else []:
             with pytest.raises(REFUSAL, match=r"must be on "):
                 kernel(**good | {name: x.to(other)})
 
 
-def test_an_even_kernel_or_an_unknown_activation_is_refused(family):
-    good = arguments(family, "conv_layer")
+def test_an_even_kernel_or_an_unknown_activation_is_refused(library):
+    good = arguments(library, "conv_layer")
     with pytest.raises(REFUSAL, match="weight must have an odd kernel size, got 2"):
-        family.ops.conv_layer(**good | {"weight": good["weight"][..., :2]})
+        library.ops.conv_layer(**good | {"weight": good["weight"][..., :2]})
     with pytest.raises(REFUSAL, match=r"activation must be one of .* got 'gelu'"):
-        family.ops.conv_layer(**good | {"activation": "gelu"})
+        library.ops.conv_layer(**good | {"activation": "gelu"})
 
 
 @pytest.mark.parametrize("op", OPS[:2])
 @pytest.mark.parametrize("lengths", [[-1, 2], [3, 5], [2**40, -(2**40)]], ids=str)
-def test_lengths_out_of_range_are_refused_on_the_cpu_and_clamped_on_a_gpu(family, op, lengths):
-    good, kernel = arguments(family, op), getattr(family.ops, op)
-    lengths = torch.tensor(lengths, device=family.device)
-    if family.family == "cpu":
+def test_lengths_out_of_range_are_refused_on_the_cpu_and_clamped_on_a_gpu(library, op, lengths):
+    good, kernel = arguments(library, op), getattr(library.ops, op)
+    lengths = torch.tensor(lengths, device=library.device)
+    if library.library == "cpu":
         with pytest.raises(REFUSAL, match="lengths must be between 0 and 4, got"):
             kernel(**good | {"lengths": lengths})
     else:
@@ -74,12 +74,12 @@ def test_lengths_out_of_range_are_refused_on_the_cpu_and_clamped_on_a_gpu(family
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_opcheck(family, op):
-    inputs = list(arguments(family, op).values())
+def test_opcheck(library, op):
+    inputs = list(arguments(library, op).values())
     if not op.endswith("backward"):
         for x in inputs[:3]:
             x.requires_grad_()
-    results = torch.library.opcheck(getattr(family.ops, op).default, inputs)
+    results = torch.library.opcheck(getattr(library.ops, op).default, inputs)
     assert set(results.values()) == {"SUCCESS"}
 
 

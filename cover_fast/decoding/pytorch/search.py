@@ -74,6 +74,6 @@ def flatten_weights(lstm: nn.LSTM) -> None:
     for weight in weights:
         weight.data = weight.data.view(torch.float16 if dtype == torch.bfloat16 else dtype)
     # It also notes which weights it has flattened, or the first call would move them again.
-    lstm._init_flat_weights()
+    lstm.to(weights[0].device)
     for weight in weights:
         weight.data = weight.data.view(dtype)

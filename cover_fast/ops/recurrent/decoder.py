@@ -36,7 +36,7 @@ def attention_decoder(
     `dropout` [L - 1, N, H] scales each layer's output on its way to the next.
     """
     weights = (weight for layer in layers for weight in layer)
-    op = _Decoder(primitives, sizes, mask, dropout)
+    op = _Decoder(primitives.attending(keys, memory), sizes, mask, dropout)
     return op(embedded, *state, query_weight, keys, memory, v, *weights)
 
 

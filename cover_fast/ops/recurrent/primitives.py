@@ -1,16 +1,17 @@
 """What the fused ops are made of: GEMMs, the LSTM cell and attention, without autograd."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from cover_fast.backend import resolve_backend
 from cover_fast.ops import kernels, reference
 from cover_fast.ops.arguments import is_autocasting
-from cover_fast.ops.families import CPU
+from cover_fast.ops.libraries import CPU
 
 # (out, a, accumulate): out = a @ b or out += a @ b, for a `b` that is held.
 Product = Callable[[Tensor, Tensor, bool], None]
@@ -23,10 +24,17 @@ class Primitives:
     Autocast narrows only the products' operands. States and sums keep the weights' dtype.
     """
 
-    cpu: Any = None  # the CPU family's ops
-    attention: Any = None  # the ops of a family that has attention
+    cpu: Any = None  # the CPU library's ops
+    attention: Any = None  # the ops of a library that has attention; see `attending`
     cells: Any = reference  # has lstm_cell and lstm_cell_backward
     narrow: torch.dtype | None = None
+    backend: str = "reference"
+
+    def attending(self, keys: Tensor, values: Tensor) -> "Primitives":
+        """These, with the attention kernel for such widths."""
+        widths = {"width": keys.size(2), "value_width": values.size(2)}
+        attention = kernels.choose("additive_attention", keys, self.backend, **widths)
+        return replace(self, attention=attention)
 
     def multiply(self, out: Tensor, a: Tensor, b: Tensor, accumulate: bool = False) -> None:
         if self.narrow is not None:
@@ -73,11 +81,11 @@ def primitives_for(weight: Tensor, backend: str | None) -> Primitives | None:
     """The primitives for a model with such weights, or None where only the reference will do."""
     if kernels.needs_reference(backend) or torch.compiler.is_compiling() or weight.is_meta:
         return None
-    family = kernels.choose("additive_attention", weight, backend)
+    cells = kernels.choose("lstm_cell", weight, backend)
     narrowed = is_autocasting(weight.device) and weight.dtype == torch.float32
     return Primitives(
-        cpu=family if family is CPU.ops else None,
-        attention=family,
-        cells=kernels.choose("lstm_cell", weight, backend) or reference,
+        cpu=cells if cells is CPU.ops else None,
+        cells=cells or reference,
         narrow=torch.get_autocast_dtype(weight.device.type) if narrowed else None,
+        backend=resolve_backend(backend),
     )

@@ -1,4 +1,4 @@
-"""The Triton family. Importing it registers the ops, under the schemas of csrc/schemas.h.
+"""The Triton library. Importing it registers the ops, under the schemas of csrc/schemas.h.
 
 Widths are compile-time constants, since a model has few and they decide how wide a load can be.
 Batch sizes and lengths are run-time values, and offsets have 64 bits.

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from cover_fast.ops.arguments import check_shape
-from cover_fast.ops.families import TRITON
+from cover_fast.ops.libraries import TRITON
 
 
 @triton.jit
@@ -62,13 +62,15 @@ class Placement:
     def checked(
         self, name: str, tensor: Tensor, *shape: int | str, dtype: torch.dtype | None = None
     ) -> Tensor:
-        """`tensor` itself, or a dense copy of it."""
+        """`tensor` itself, or a dense and aligned copy. Triton would compile again for another."""
         check_shape(name, tensor, *shape)
         if tensor.dtype != (dtype or self.dtype):
             raise ValueError(f"{name} must have dtype {dtype or self.dtype}, got {tensor.dtype}")
         if tensor.device != self.device:
             raise ValueError(f"{name} must be on {self.device}, got {tensor.device}")
-        return tensor.contiguous()
+        if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
+            return tensor
+        return tensor.clone(memory_format=torch.contiguous_format)
 
     def empty(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return torch.empty(shape, device=self.device, dtype=dtype or self.dtype)

@@ -1,6 +1,6 @@
-"""The families of kernels, and their loading.
+"""The three libraries of kernels, and their loading.
 
-A family is a namespace of `torch.ops` that holds some of the ops, all under the same schemas.
+Each is a namespace of `torch.ops`. Where two have the same op, they give it the same schema.
 """
 
 import functools
@@ -15,12 +15,12 @@ import torch
 _GPU_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 _lock = threading.RLock()
-_loaded: list["Family"] = []
+_loaded: list["Library"] = []
 _hooks: list[Callable[[Any], None]] = []
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class Library:
     name: str
     module: str  # importing it registers the ops
     dtypes: tuple[torch.dtype, ...]
@@ -28,7 +28,10 @@ class Family:
 
     @functools.cached_property
     def problem(self) -> str | None:
-        """Loads the family. If that fails: why, and what to do."""
+        """Loads the library. If that fails: why, and what to do."""
+        # A ROCm build of torch calls its GPUs `cuda` too.
+        if self.name == "cuda" and torch.version.hip:
+            return "the cuda kernels are for NVIDIA's GPUs, and this torch is built for ROCm"
         try:
             importlib.import_module(self.module)
         except (ImportError, OSError) as error:
@@ -40,21 +43,21 @@ class Family:
                     hook(self.ops)
         return None
 
-    @property
+    @functools.cached_property
     def ops(self) -> Any:
         return getattr(torch.ops, f"cover_fast_{self.name}")
 
 
-CPU = Family(
+CPU = Library(
     "cpu", "cover_fast._cpu", (torch.float32,), "install GCC or Clang, then reinstall cover_fast"
 )
-TRITON = Family(
+TRITON = Library(
     "triton",
     "cover_fast.ops.triton",
     _GPU_DTYPES,
     "install a CUDA build of torch, which has Triton",
 )
-CUDA = Family(
+CUDA = Library(
     "cuda",
     "cover_fast._cuda",
     _GPU_DTYPES,
@@ -63,12 +66,12 @@ CUDA = Family(
 
 
 def on_load(hook: Callable[[Any], None]) -> None:
-    """Calls `hook` with the namespace of every family, now or when it loads."""
+    """Calls `hook` with the namespace of every library, now or when it loads."""
     with _lock:
         _hooks.append(hook)
-        for family in _loaded:
-            hook(family.ops)
+        for library in _loaded:
+            hook(library.ops)
 
 
-# The GPU families wait for their first use: Triton is slow to import, and CUDA needs a CUDA torch.
+# The GPU's wait for their first use: Triton is slow to import, and CUDA needs a CUDA torch.
 _ = CPU.problem

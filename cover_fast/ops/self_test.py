@@ -1,0 +1,165 @@
+"""Before a GPU kernel's first use, it is compared with its reference on a few short sentences.
+
+GPU kernels meet drivers and devices that they were never tested on. Each function here runs one op,
+given either a library's namespace or the module `reference`. Its keywords are the op's variant:
+whatever a kernel is compiled for, and so nothing that grows with the batch.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cover_fast.ops import reference
+from cover_fast.ops.libraries import Library
+
+# Wide enough for bfloat16 and TF32. A kernel that is broken is off by far more.
+_TOLERANCE = 3e-2
+_BATCH, _STEPS = 2, 5
+
+Results = Sequence[Tensor]
+
+
+class _Draw:
+    """Gives the same inputs for every device and dtype, and leaves torch's own generator alone."""
+
+    def __init__(self, device: torch.device | str, dtype: torch.dtype) -> None:
+        self.device, self.dtype = device, dtype
+        self.generator = torch.Generator().manual_seed(0)
+
+    def floats(self, *shape: int, scale: float = 1) -> Tensor:
+        x = torch.randn(shape, generator=self.generator, dtype=torch.float32) * scale
+        return x.bfloat16().to(self.device, self.dtype)
+
+    def lengths(self) -> Tensor:
+        return torch.linspace(_STEPS, 2, _BATCH).long().to(self.device)
+
+
+def _with_gradients(function: Any, inputs: Results, *grads: Tensor) -> list[Tensor]:
+    outputs = function(*(x.requires_grad_(bool(grads)) for x in inputs))
+    outputs = [outputs] if isinstance(outputs, Tensor) else outputs
+    return [*outputs, *(torch.autograd.grad(outputs, inputs, grads) if grads else ())]
+
+
+def conv_layer(
+    ops: Any,
+    draw: _Draw,
+    *,
+    width: int = 24,
+    taps: int = 3,
+    activation: str = "tanh",
+    ragged: bool = True,
+    training: bool = True,
+) -> Results:
+    lengths = draw.lengths() if ragged else None
+    x, grad = (draw.floats(_BATCH, _STEPS, width) for _ in range(2))
+    weight, bias = draw.floats(width, width, taps, scale=0.5 * (width * taps) ** -0.5), x[0, 0] / 2
+    if activation == "relu":  # rounding would flip its slope where a sum is near zero
+        bias = torch.where(torch.arange(width, device=draw.device) % 3 == 2, -4, 4).to(x)
+    if ops is reference:
+        return _with_gradients(
+            lambda *inputs: ops.conv_layer(*inputs, lengths, activation),
+            (x, weight, bias),
+            *[grad] * training,
+        )
+    y, slope = ops.conv_layer(x, weight, bias, lengths, activation, training)
+    return y, *(ops.conv_layer_backward(grad, slope, x, weight, lengths) if training else ())
+
+
+def additive_attention(
+    ops: Any,
+    draw: _Draw,
+    *,
+    width: int = 24,
+    value_width: int = 24,
+    masked: bool = True,
+    training: bool = True,
+) -> Results:
+    mask = reference.length_mask(draw.lengths(), _STEPS) if masked else None
+    inputs = [draw.floats(_BATCH, _STEPS, size) for size in (width, width, value_width)]
+    inputs.append(draw.floats(width, scale=max(width, 1) ** -0.5))
+    grads = [draw.floats(_BATCH, _STEPS, size) for size in (value_width, _STEPS)] * training
+    if ops is reference:
+        results = _with_gradients(lambda *x: ops.additive_attention(*x, mask), inputs, *grads)
+        return results + results[2:3]
+    outputs = ops.additive_attention(*inputs, mask)
+    if not training:
+        return outputs
+    whole, query_only = (
+        ops.additive_attention_backward(*grads, outputs[1], *inputs, mask, flag)
+        for flag in (False, True)
+    )
+    return *outputs, *whole, query_only[0]
+
+
+def lstm_cell(ops: Any, draw: _Draw, *, width: int = 24) -> Results:
+    gates, grad_gates = draw.floats(_STEPS, 4 * width), draw.floats(_STEPS, 4 * width)
+    previous_c, h, c, grad_h, grad_c = (draw.floats(_STEPS, width) for _ in range(5))
+    ops.lstm_cell(gates, previous_c, h, c)
+    ops.lstm_cell_backward(gates, previous_c, c, grad_h, grad_c, grad_gates)
+    return h, c, grad_c, grad_gates
+
+
+def beam_cell(ops: Any, draw: _Draw, *, width: int = 24) -> Results:
+    rows = _STEPS
+    gates = draw.floats(rows, 4 * width), draw.floats(rows, 4 * width)
+    parents = torch.arange(rows, device=draw.device).flip(0) // 2
+    previous_c, h, c = (draw.floats(rows, width) for _ in range(3))
+    state = h, c.float()
+    ops.beam_cell(*gates, previous_c.float(), parents, *state)
+    return state
+
+
+def advance_beams(ops: Any, draw: _Draw, *, width: int = 24) -> Results:
+    places = _STEPS
+    # Ties may be broken either way, so no two continuations come near each other.
+    ranks = draw.floats(_BATCH, places, width).cpu().argsort(stable=True)
+    logits = ranks.to(draw.device, draw.dtype) / 4
+    banned = torch.arange(width, device=draw.device) % 3 == 0
+    beams = reference.Beams.start(draw.lengths() - 1, places)
+    beams.totals.copy_(torch.arange(places) / (4 * places))
+    ops.advance_beams(logits, banned, 1, *beams)
+    return [x.clamp(min=-10) for x in beams]
+
+
+_TESTS: dict[str, Callable[..., Results]] = {
+    test.__name__: test
+    for test in (conv_layer, additive_attention, lstm_cell, beam_cell, advance_beams)
+}
+
+
+def failure(
+    library: Library, op: str, device: torch.device, dtype: torch.dtype, **variant: Any
+) -> str | None:
+    """What is wrong with this kernel, if anything: it does not build, does not run, or differs."""
+    errors = []
+
+    def compare() -> None:
+        try:
+            expected = _TESTS[op](reference, _Draw("cpu", torch.float64), **variant)
+            actual = _TESTS[op](library.ops, _Draw(device, dtype), **variant)
+            if not all(map(_is_close, actual, expected)):
+                errors.append("it differs from the reference")
+        except Exception as error:
+            errors.append(" ".join(str(error).split())[-300:] or type(error).__name__)
+
+    # The caller may be inside autocast, inference mode, a checkpoint or a compiler's trace. All of
+    # these are thread-local. An executor would refuse the work once the main thread has ended.
+    thread = threading.Thread(target=compare)
+    thread.start()
+    thread.join()
+    if not errors:
+        return None
+    fix = "please report this"
+    if "no kernel image" in errors[0]:
+        fix = "reinstall cover_fast with this GPU's architecture in TORCH_CUDA_ARCH_LIST"
+    return f"the {library.name} kernel of {op} failed its check in {dtype} ({errors[0]}); {fix}"
+
+
+def _is_close(actual: Tensor, expected: Tensor) -> bool:
+    if actual.shape != expected.shape or not expected.numel():
+        return actual.shape == expected.shape
+    bound = _TOLERANCE * expected.abs().max() if expected.is_floating_point() else 0
+    return bool((actual.cpu() - expected).abs().max() <= bound)
