@@ -13,9 +13,10 @@ from cover_fast.config import ModelConfig
 from cover_fast.decoding import checks, native
 from cover_fast.decoding.batches import BatchedSearch
 from cover_fast.decoding.hypothesis import Hypothesis
-from cover_fast.decoding.options import Request, Sampling, SearchOptions, check_count
+from cover_fast.decoding.options import Request, Sampling, SearchOptions
 from cover_fast.decoding.precision import FAST_MARGIN, check_precision, fastest_precision
 from cover_fast.files import StrPath
+from cover_fast.settings import SearchSettings, check_count
 from cover_fast.shortlist import Shortlist, ShortlistArrays
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class Engine:
     """
 
     _search: native.NativeSearch | BatchedSearch
+    _settings = SearchSettings()
     _margin: float | None = None
     _reload: Callable[[], "Engine"] | None = None
 
@@ -119,6 +121,7 @@ class Engine:
         else:
             models = [store.load_model(path).to(device) for path in folders]
             engine = cls(models, precision=precision, shortlist=arrays and arrays.shortlist())
+        engine._settings = store.load_settings(folders[0]).search
         engine._margin = FAST_MARGIN if fast else None
         engine._reload = functools.partial(
             cls.load,
@@ -147,9 +150,9 @@ class Engine:
         *,
         beam_size: int = 5,
         n_best: int = 1,
-        min_length: int = 1,
+        min_length: int | None = None,
         max_length: int | None = None,
-        length_penalty: float = 1.0,
+        length_penalty: float | None = None,
         coverage_penalty: float = 0.0,
         beam_margin: float | None = None,
         no_repeat_ngram_size: int = 0,
@@ -175,8 +178,12 @@ class Engine:
             target_prefixes: for each source, the ids with which its hypotheses start, or None.
             return_attention: whether hypotheses carry their attention.
             batch_size: the most sentences searched together. It does not change the results.
+
+        By default `min_length` and `length_penalty` are 1. An engine that `load` has made takes
+        them from its folder, with the rules for cutting off and ending a search; those of a
+        converted model are OpenNMT-py's.
         """
-        options = SearchOptions(
+        options = self._options(
             beam_size=beam_size,
             n_best=n_best,
             min_length=min_length,
@@ -200,7 +207,7 @@ class Engine:
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
-        min_length: int = 1,
+        min_length: int | None = None,
         max_length: int | None = None,
         no_repeat_ngram_size: int = 0,
         suppress_tokens: Sequence[int] = (),
@@ -223,7 +230,7 @@ class Engine:
         check_count("count", count, 1, MAX_SAMPLES)
         if seed is not None:
             check_count("seed", seed, -(2**64), 2**64)
-        options = SearchOptions(
+        options = self._options(
             beam_size=1,
             min_length=min_length,
             max_length=max_length,
@@ -262,6 +269,11 @@ class Engine:
     def _encode(self, sources: list[list[int]]) -> None:
         """The encoder's part of a search, for timing."""
         self._search.encode(sources)
+
+    def _options(self, **asked: Any) -> SearchOptions:
+        recorded = vars(self._settings)
+        given = {name: x for name, x in asked.items() if x is not None or name not in recorded}
+        return SearchOptions(**recorded | given)
 
     def _suppressed(self, tokens: Sequence[int]) -> list[int]:
         return checks.checked_ids("suppress_tokens", tokens, self.config.target_vocab_size)

@@ -2,7 +2,8 @@
 
 At each step a sentence takes the best continuations of its live hypotheses, one for each free place
 in its beam. A continuation by the end token keeps its place for good, so the beam shrinks, and the
-sentence is done when no hypothesis is live or its length limit is reached.
+sentence is done when no hypothesis is live or its length limit is reached. A model
+folder can ask for another ending, which `SearchSettings` describes.
 
 Rules bar or force tokens, and never change a probability: the softmax is over the whole
 vocabulary, or over the sentence's shortlist with its prefix and its required tokens added.
@@ -15,12 +16,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cover_fast.config import PAD, START
 from cover_fast.decoding.hypothesis import Hypothesis
+from cover_fast.settings import MAX_OUTPUT_LENGTH, SearchSettings, check_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MAX_BEAM_SIZE = 1000
-MAX_OUTPUT_LENGTH = 10_000
 NOT_FINITE = (
     "the model's scores are not finite: its weights are damaged, or overflow this precision"
 )
@@ -75,7 +76,7 @@ class Sampling:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchOptions:
+class SearchOptions(SearchSettings):
     """What all the sentences of a call share. `Engine.search` describes the options.
 
     `beam_margin` drops a step's chosen continuation, live or ending, if it is more than that far
@@ -87,9 +88,7 @@ class SearchOptions:
 
     beam_size: int = 5
     n_best: int = 1
-    min_length: int = 1
     max_length: int | None = None
-    length_penalty: float = 1.0
     return_attention: bool = False
     suppress_tokens: Sequence[int] = ()
     beam_margin: float | None = None
@@ -103,12 +102,8 @@ class SearchOptions:
         if self.max_length is not None:
             check_count("max_length", self.max_length, 1, MAX_OUTPUT_LENGTH)
             check_count("min_length", self.min_length, 0, self.max_length, "max_length, ")
-        check_count("min_length", self.min_length, 0, MAX_OUTPUT_LENGTH)
+        super().__post_init__()
         check_count("no_repeat_ngram_size", self.no_repeat_ngram_size, 0, MAX_OUTPUT_LENGTH)
-        if not math.isfinite(self.length_penalty) or abs(self.length_penalty) > 10:
-            raise ValueError(
-                f"length_penalty must be between -10 and 10, got {self.length_penalty}"
-            )
         if self.beam_margin is not None and not self.beam_margin >= 0:
             raise ValueError(f"beam_margin must be a number of at least 0, got {self.beam_margin}")
         if not 0 <= self.coverage_penalty < math.inf:
@@ -126,24 +121,18 @@ class SearchOptions:
 
     def limit(self, source_length: int) -> int:
         """The length at which a hypothesis is cut off, if it has no prefix."""
-        return self.max_length or max(2 * source_length + 10, self.min_length)
+        usual = int(self.limit_ratio * source_length) + self.limit_extra
+        return self.max_length or max(min(usual, self.limit_cap or usual), self.min_length)
 
     def hypothesis(
         self, tokens: list[int], log_prob: float, finished: bool, attention: "NDArray[Any] | None"
     ) -> Hypothesis:
         """Scores one that has ended. `attention` is [terms, source length], or None."""
-        score = log_prob / (len(tokens) + finished) ** self.length_penalty
+        score = log_prob / (len(tokens) + finished + self.length_offset) ** self.length_penalty
         if self.coverage_penalty and attention is not None:  # Wu et al. (2016), equation 14
             coverage = attention.sum(0).clip(_LEAST_COVERAGE, 1).tolist()
             score += self.coverage_penalty * sum(map(math.log, coverage))
         kept: Any = attention if self.return_attention else None
         return Hypothesis(
             tokens=tokens, log_prob=log_prob, score=score, finished=finished, attention=kept
-        )
-
-
-def check_count(name: str, value: int, least: int, most: int, what: str = "") -> None:
-    if not hasattr(value, "__index__") or not least <= value <= most:
-        raise ValueError(
-            f"{name} must be a whole number from {least} to {what}{most}, got {value!r}"
         )

@@ -7,11 +7,17 @@ from toy import LUONG, random_luong, random_sources
 
 from cover_fast import ModelConfig
 from cover_fast.model.seq2seq import pad_ids
+from cover_fast.shapes import weight_shapes
 
 
 @pytest.fixture(params=LUONG)
 def model(request):
     return random_luong(request.param)
+
+
+def test_the_shapes_are_known_without_torch(model):
+    shapes = {name: list(weight.shape) for name, weight in model.state_dict().items()}
+    assert weight_shapes(model.config) == shapes
 
 
 def test_a_sentence_has_the_same_logits_alone_and_in_a_batch(model):
