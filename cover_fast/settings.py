@@ -11,7 +11,26 @@ MAX_OUTPUT_LENGTH = 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class TextSettings:
-    """What happens to text on its way to the model and back."""
+    """What happens to text on its way to the model and back.
+
+    Attributes:
+        split_sentences: whether a line is translated sentence by sentence. None means no, but with
+            a warning at the first line that holds several.
+        language: the source's, as a code such as `en`. It decides what counts as an abbreviation.
+        max_characters: when lines are split, a longer sentence is translated in parts.
+    """
+
+    split_sentences: bool | None = None
+    language: str = "en"
+    max_characters: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.split_sentences, bool | None):
+            raise ValueError(f"split_sentences must be true or false, got {self.split_sentences!r}")
+        if not isinstance(self.language, str):
+            raise ValueError(f"language must be a code such as 'en', got {self.language!r}")
+        if (most := self.max_characters) is not None and (type(most) is not int or most < 10):
+            raise ValueError(f"max_characters must be a whole number from 10 up, got {most!r}")
 
 
 @dataclass(frozen=True, kw_only=True)

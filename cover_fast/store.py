@@ -12,6 +12,7 @@ from cover_fast.files import StrPath, write_bytes, write_tensors
 from cover_fast.settings import SearchSettings, Settings, TextSettings
 from cover_fast.shapes import weight_shapes
 from cover_fast.shortlist import Shortlist, ShortlistArrays
+from cover_fast.text.lines import read_lines
 from cover_fast.text.tokenizer import Tokenizer, Tokenizers
 
 if TYPE_CHECKING:
@@ -23,8 +24,9 @@ BUNDLED_MODEL = Path(__file__).parent / "models" / "en-de"
 FORMAT_VERSION = 2
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SOURCE_TOKENIZER, TARGET_TOKENIZER = "source.model", "target.model"
+SOURCE_WORDS = "source.words"
 SHORTLIST = "shortlist.safetensors"
-FILES = CONFIG, WEIGHTS, SOURCE_TOKENIZER, TARGET_TOKENIZER, SHORTLIST
+FILES = CONFIG, WEIGHTS, SOURCE_TOKENIZER, TARGET_TOKENIZER, SOURCE_WORDS, SHORTLIST
 
 
 def save_model(model: "Seq2Seq", folder: StrPath, *, dtype: "torch.dtype | None" = None) -> None:
@@ -130,6 +132,9 @@ def check_version(path: Path, stored: object, newest: int) -> None:
 def save_tokenizers(tokenizers: Tokenizers, folder: Path) -> None:
     write_bytes(folder / SOURCE_TOKENIZER, tokenizers.source.proto)
     write_bytes(folder / TARGET_TOKENIZER, tokenizers.target.proto)
+    if tokenizers.source.placeholders:
+        words = "".join(f"{word}\n" for word in sorted(tokenizers.source.words))
+        write_bytes(folder / SOURCE_WORDS, words.encode())
 
 
 def load_tokenizers(folder: Path, config: ModelConfig) -> Tokenizers:
@@ -141,6 +146,9 @@ def load_tokenizers(folder: Path, config: ModelConfig) -> Tokenizers:
             raise ValueError(f"{path}: truncated or not a sentencepiece model") from None
         if len(tokenizer) != size:
             raise ValueError(f"{path}: has {len(tokenizer)} tokens, but {CONFIG} says {size}")
+        if is_source and tokenizer.placeholders:
+            _require(folder / SOURCE_WORDS)
+            tokenizer.words = frozenset(read_lines(folder / SOURCE_WORDS))
         return tokenizer
 
     return Tokenizers(

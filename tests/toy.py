@@ -71,7 +71,9 @@ def number_run(folder, output="run", *, pairs=120, **settings):
 def flags_of(config):
     flags = []
     for name, value in vars(config).items():
-        if value is not None:
+        if isinstance(value, bool):
+            flags.append(f"--{'' if value else 'no-'}{name.replace('_', '-')}")
+        elif value is not None:
             values = value if isinstance(value, tuple) else [value]
             flags += [f"--{name.replace('_', '-')}", *map(str, values)]
     return flags

@@ -9,11 +9,12 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import sentencepiece
 
 from cover_fast.config import END, PAD, START, UNKNOWN
+from cover_fast.text.placeholders import PLACEHOLDERS
 
 # A letter is a character in NFD: a Korean syllable is two or three, and an accent is one.
 KINDS = {"subword": "bpe", "word": "word", "char": "char", "letter": "char"}
@@ -23,6 +24,13 @@ SPACE_MARK, _STAND_IN = "\u2581", "\ufdd0"
 
 # What word processors make of plain punctuation. As bytes, these derail a model.
 _TYPOGRAPHIC = {'"': "\u201c\u201d\u201e", "'": "\u2018", "-": "\u2013\u2014", "...": "\u2026"}
+_LIGATURES = {chr(i): unicodedata.normalize("NFKC", chr(i)) for i in range(0xFB00, 0xFB07)}
+# Soft hyphens, zero-width spaces, word joiners and direction marks. Joiners are spelling, and stay.
+_INVISIBLE = (
+    "\u00ad\u061c\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069"
+)
+# What only affects how text is laid out, and what a source has in its place.
+LAYOUT = str.maketrans(_LIGATURES | dict.fromkeys(_INVISIBLE, ""))
 
 
 def clean(text: str) -> str:
@@ -45,15 +53,22 @@ def readable(pieces: Sequence[str]) -> list[str]:
 
 
 def _prepare(text: str, is_source: bool) -> bytes:
+    if text.isascii() and text.isprintable():  # sentencepiece drops the extra spaces itself
+        return text.encode()
     text = clean(text).replace(SPACE_MARK, _STAND_IN)
     return (text.replace("\u2019", "'") if is_source else text).encode()
 
 
+def _each(convert: Any, items: list[Any]) -> list[Any]:
+    """Sentencepiece is faster on a list, but starts a thread for it."""
+    return convert(items, num_threads=1) if len(items) > 16 else list(map(convert, items))
+
+
 @contextmanager
-def _normalization(kind: str) -> Iterator[dict[str, str]]:
+def _normalization(kind: str, folds_case: bool) -> Iterator[dict[str, str]]:
     """The trainer's option. Sentencepiece has no NFD, but stores a table of rules in its model."""
     if kind != "letter":
-        yield {"normalization_rule_name": "identity"}
+        yield {"normalization_rule_name": "nfkc_cf" if folds_case else "identity"}
         return
     rules = []
     for character in map(chr, range(sys.maxunicode + 1)):
@@ -65,23 +80,46 @@ def _normalization(kind: str) -> Iterator[dict[str, str]]:
 
 
 class Tokenizer:
+    """Turns one side's text into ids and back.
+
+    If it was trained to protect spans, `placeholders` has the id of each placeholder, and a
+    source's `words` are those that the model has learned to translate.
+    """
+
     def __init__(self, proto: bytes, *, is_source: bool) -> None:
         self.proto, self.is_source = proto, is_source
+        self.words = frozenset[str]()
         self._model = sentencepiece.SentencePieceProcessor()
         self._model.LoadFromSerializedProto(proto)
+        ids = {mask: self._model.piece_to_id(SPACE_MARK + mask) for mask in PLACEHOLDERS}
+        self.placeholders = {} if UNKNOWN in ids.values() else ids
         self._plainer = {
             ord(mark): plain
             for plain, marks in _TYPOGRAPHIC.items()
             for mark in marks
             if is_source and self._has(plain[0]) and not self._has(mark)
         }
+        self._plainer |= {i: x for i, x in LAYOUT.items() if is_source and not self._has(chr(i))}
 
     @classmethod
-    def train(cls, sentences: Iterable[str], kind: str, size: int, *, is_source: bool) -> Self:
-        """At most `size` tokens. Only `word` has unknown ones: the others use bytes."""
+    def train(
+        cls,
+        sentences: Iterable[str],
+        kind: str,
+        size: int,
+        *,
+        is_source: bool,
+        protect: bool = False,
+    ) -> Self:
+        """At most `size` tokens. Only `word` has unknown ones: the others use bytes.
+
+        With `protect` it has the placeholders, and a source's tokenizer reads all in lower case.
+        """
         proto = io.BytesIO()
+        if is_source:
+            sentences = (text if text.isascii() else text.translate(LAYOUT) for text in sentences)
         try:
-            with _normalization(kind) as normalization:
+            with _normalization(kind, protect and is_source) as normalization:
                 sentencepiece.SentencePieceTrainer.train(
                     sentence_iterator=(_prepare(sentence, is_source) for sentence in sentences),
                     model_writer=proto,
@@ -90,6 +128,7 @@ class Tokenizer:
                     hard_vocab_limit=False,
                     byte_fallback=kind != "word",
                     character_coverage=1.0 if kind == "word" else 0.99995,
+                    user_defined_symbols=[SPACE_MARK + mask for mask in PLACEHOLDERS * protect],
                     pad_id=PAD,
                     unk_id=UNKNOWN,
                     bos_id=START,
@@ -115,15 +154,28 @@ class Tokenizer:
         return self._model.piece_to_id(piece) != UNKNOWN
 
     def encode(self, text: str) -> list[int]:
-        plain = text if text.isascii() else text.translate(self._plainer)
-        prepared = _prepare(plain, self.is_source)
-        ids = self._model.encode(prepared)
-        if UNKNOWN in ids:  # sentencepiece makes one token of a run of unknown words
-            return [i for word in prepared.split() for i in self._model.encode(word)]
-        return ids
+        """The ids of `text`, without the end token."""
+        return self.encode_all([text])[0]
+
+    def encode_all(self, texts: Iterable[str]) -> list[list[int]]:
+        plain = (text if text.isascii() else text.translate(self._plainer) for text in texts)
+        prepared = [_prepare(text, self.is_source) for text in plain]
+        encoded = _each(self._model.encode, prepared)
+        for i, ids in enumerate(encoded):
+            if UNKNOWN in ids:  # sentencepiece makes one token of a run of unknown words
+                encoded[i] = [x for word in prepared[i].split() for x in self._model.encode(word)]
+        return encoded
+
+    def ended(self, ids: Sequence[int]) -> list[int]:
+        """A source as `Engine` takes it."""
+        return [*ids, END]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return clean(self._model.decode(list(ids)).replace(_STAND_IN, SPACE_MARK)) if ids else ""
+        return self.decode_all([list(ids)])[0]
+
+    def decode_all(self, sentences: list[list[int]]) -> list[str]:
+        texts = iter(_each(self._model.decode, [ids for ids in sentences if ids]))
+        return [clean(next(texts).replace(_STAND_IN, SPACE_MARK)) if x else "" for x in sentences]
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return [self._model.id_to_piece(i) for i in ids]

@@ -78,6 +78,21 @@ class TrainingConfig:
     target_tokenizer: str | None = _setting(str, None, "The target's kind alone.", choices=KINDS)
     vocab_size: int | None = _setting(int, None, "The most tokens a side.", within=(5, 10**6))
     max_length: int = _setting(int, 200, "Longer pairs are dropped; in tokens.", within=(1, 1000))
+    protect: bool = _setting(
+        bool, False, "Teach placeholders, which keep numbers, names, links and tags as they are."
+    )
+    split_sentences: bool | None = _setting(
+        bool,
+        None,
+        "Translate sentence by sentence; by default if most sources are one sentence.",
+        may_change=True,
+    )
+    source_language: str | None = _setting(
+        str,
+        None,
+        "A code such as de, for splitting sentences; by default from the corpus, or en.",
+        may_change=True,
+    )
 
     preset: str = _setting(str, "cover", "The architecture.", choices=PRESETS)
     size: str = _setting(str, "small", "Width, vocabularies and dropout.", choices=SIZES)
@@ -142,6 +157,8 @@ class TrainingConfig:
             if value is not None or setting.default is not None:
                 checked = _checked(setting.name, value, **setting.metadata)
                 object.__setattr__(self, setting.name, checked)
+        if self.protect and set(self.tokenizer_kinds()) - {"subword", "char"}:
+            raise ValueError("protect needs the subword or the char tokenizer, on both sides")
         if self.init_from is not None:
             _refuse_architecture(
                 [s.name for s in fields(self) if getattr(self, s.name) != s.default]
@@ -201,7 +218,7 @@ class TrainingConfig:
 
 def _refuse_architecture(given: Collection[str]) -> None:
     shape = "preset", "size", "hidden_size", *_LAYERS, "activation"
-    for name in (*shape, "tokenizer", *_SIDE_TOKENIZERS, "vocab_size"):
+    for name in (*shape, "tokenizer", *_SIDE_TOKENIZERS, "vocab_size", "protect"):
         if name in given:
             raise ValueError(f"{name} cannot be set with init_from, whose model fixes it")
 
@@ -219,9 +236,9 @@ def _checked(
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_checked(name, x, kind=Path, choices=(), within=within) for x in items)
     accepted: Any = {Path: (str, os.PathLike), float: (int, float)}.get(kind, kind)
-    if not isinstance(value, accepted) or isinstance(value, bool):
-        wanted = {int: "a whole number", float: "a number"}.get(kind, "a string")
-        raise ValueError(f"{name} must be {wanted}, got {value!r}")
+    if not isinstance(value, accepted) or isinstance(value, bool) != (kind is bool):
+        wanted = {int: "a whole number", float: "a number", bool: "true or false"}
+        raise ValueError(f"{name} must be {wanted.get(kind, 'a string')}, got {value!r}")
     if choices and value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
     if kind in (int, float) and not (within[0] <= value <= within[1] and math.isfinite(value)):

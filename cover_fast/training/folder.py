@@ -15,7 +15,7 @@ from cover_fast.training.checkpoint import Checkpoint
 from cover_fast.training.config import TrainingConfig
 
 # What a run writes beside `training/` before its first checkpoint.
-_PREPARED = {store.SOURCE_TOKENIZER, store.TARGET_TOKENIZER, store.SHORTLIST}
+_PREPARED = set(store.FILES) - {store.WEIGHTS}
 # The text of `training/.gitignore`, by which a run also knows the folder for its own.
 _MARK = b"# The state of a cover_fast training run\n*\n"
 # Safetensors' own temporary files, which runs of checkpoint version 1 left loose in the folder.

@@ -14,6 +14,7 @@ from cover_fast import store
 from cover_fast.config import PAD, ModelConfig
 from cover_fast.shortlist import Shortlist
 from cover_fast.text.corpus import Corpus
+from cover_fast.training.augmentation import with_spans_masked
 from cover_fast.training.config import PER_TOKEN
 from cover_fast.training.pairs import Encoder, Pairs
 
@@ -58,7 +59,8 @@ def build_shortlist(
 def add_shortlist(folder: Path, corpus: Corpus, frequent: int | None, per_token: int) -> Shortlist:
     """Builds one for the model in `folder`, and stores it there."""
     config = store.load_config(folder)
-    pairs = Pairs.hold(Encoder(corpus, store.load_tokenizers(folder, config), max_length=200))
+    encoder = Encoder(corpus, store.load_tokenizers(folder, config), max_length=200)
+    pairs = Pairs.hold(with_spans_masked(encoder))
     shortlist = build_shortlist(pairs, config, frequent, per_token)
     store.save_shortlist(shortlist, folder)
     return shortlist

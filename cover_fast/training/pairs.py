@@ -23,8 +23,8 @@ _SAMPLE_PAIRS, _SAMPLE_LINE = 500_000, 1000
 Encoded = tuple[Pair, list[int], list[int]]
 
 
-def train_tokenizers(corpus: Corpus, kinds: tuple[str, str], most: ModelConfig) -> Tokenizers:
-    """From a sample that depends on the corpus alone."""
+def sample_pairs(corpus: Corpus) -> list[Pair]:
+    """It depends on the corpus alone."""
     chance, sample = random.Random(0), list[Pair]()
     usable = (pair for pair in corpus if all(map(clean, pair)))
     for seen, (source, target) in enumerate(usable):
@@ -33,10 +33,17 @@ def train_tokenizers(corpus: Corpus, kinds: tuple[str, str], most: ModelConfig) 
             sample[place : place + 1] = [(source[:_SAMPLE_LINE], target[:_SAMPLE_LINE])]
     if not sample:
         raise ValueError(f"{corpus}: no pair has text on both sides")
-    return Tokenizers(
-        Tokenizer.train((s for s, _ in sample), kinds[0], most.source_vocab_size, is_source=True),
-        Tokenizer.train((t for _, t in sample), kinds[1], most.target_vocab_size, is_source=False),
-    )
+    return sample
+
+
+def train_tokenizers(
+    sample: list[Pair], kinds: tuple[str, str], most: ModelConfig, protect: bool = False
+) -> Tokenizers:
+    def train(side: int, size: int) -> Tokenizer:
+        sentences = (pair[side] for pair in sample)
+        return Tokenizer.train(sentences, kinds[side], size, is_source=side == 0, protect=protect)
+
+    return Tokenizers(train(0, most.source_vocab_size), train(1, most.target_vocab_size))
 
 
 class Encoder:

@@ -12,18 +12,21 @@ import torch
 from cover_fast import store
 from cover_fast.config import ModelConfig
 from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.settings import Settings
 from cover_fast.shortlist import Shortlist
 from cover_fast.text.corpus import Corpus
-from cover_fast.text.tokenizer import Tokenizers
+from cover_fast.training.augmentation import augmented, masked, with_spans_masked
 from cover_fast.training.checkpoint import Checkpoint, Validation, restore
 from cover_fast.training.config import TrainingConfig
+from cover_fast.training.dictionary import known_words
 from cover_fast.training.distributed import World, join_world
 from cover_fast.training.folder import RunFolder, identity_of
 from cover_fast.training.learner import Learner
 from cover_fast.training.lexicon import build_shortlist
 from cover_fast.training.loop import Loop, deferred_signals
-from cover_fast.training.pairs import Encoder, Pairs, train_tokenizers
+from cover_fast.training.pairs import Encoder, Pairs, sample_pairs, train_tokenizers
 from cover_fast.training.reporter import Reporter
+from cover_fast.training.text_settings import text_settings, with_flags
 from cover_fast.training.validation import Validator
 
 
@@ -49,12 +52,13 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
         def prepare() -> Checkpoint:
             state = stack.enter_context(folder.claim(identity))
             state = state or Checkpoint(identity=identity, model=_begin(config, corpus, folder))
+            _record_settings(config, corpus, folder, state)
             if not (folder.path / store.WEIGHTS).exists():  # so the best model is lost
                 state.best, state.stale, state.validated = None, 0, 0
             if not folder.corpus.exists():
                 tokenizers = store.load_tokenizers(folder.path, state.model)
                 encoder = Encoder(corpus, tokenizers, config.max_length)
-                Pairs.write(encoder, folder.corpus)
+                Pairs.write(augmented(encoder, config.seed), folder.corpus)
                 reporter.say(str(encoder))
             if not state.step:
                 store.save_shortlist(_shortlist(config, folder, state.model), folder.path)
@@ -62,7 +66,7 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
 
         state = world.from_main(prepare)
         encoder = Encoder(valid, store.load_tokenizers(folder.path, state.model), config.max_length)
-        validator = Validator(encoder, encoder.tokenizers, config.batch_tokens)
+        validator = Validator(with_spans_masked(encoder), encoder.tokenizers, config.batch_tokens)
         reporter.say(str(encoder))
 
         gpus = [world.device] if world.device.type == "cuda" else []
@@ -97,17 +101,32 @@ def _flushing_denormals() -> Iterator[None]:
 
 def _begin(config: TrainingConfig, corpus: Corpus, folder: RunFolder) -> ModelConfig:
     """Puts the tokenizers into the folder, and returns the architecture that fits them."""
-    tokenizers: Tokenizers
     if config.init_from is None:
-        model = config.model_config()
-        tokenizers = train_tokenizers(corpus, config.tokenizer_kinds(), model)
+        model, sample = config.model_config(), sample_pairs(corpus)
+        text = list(map(masked, sample)) if config.protect else sample
+        tokenizers = train_tokenizers(text, config.tokenizer_kinds(), model, config.protect)
     else:
         model = store.load_config(config.init_from)
         model = model if config.dropout is None else replace(model, dropout=config.dropout)
         tokenizers = store.load_tokenizers(Path(config.init_from), model)
+    if tokenizers.source.placeholders:
+        tokenizers.source.words |= known_words(sample_pairs(corpus))
     store.save_tokenizers(tokenizers, folder.path)
     source, target = map(len, tokenizers)
     return replace(model, source_vocab_size=source, target_vocab_size=target)
+
+
+def _record_settings(
+    config: TrainingConfig, corpus: Corpus, folder: RunFolder, state: Checkpoint
+) -> None:
+    """A resumed run keeps its settings, and a fine-tuned model its parent's."""
+    if state.step and (folder.path / store.CONFIG).exists():
+        settings = store.load_settings(folder.path)
+    elif config.init_from is not None:
+        settings = store.load_settings(config.init_from)
+    else:
+        settings = Settings(text=text_settings(config, corpus))
+    store.save_config(state.model, with_flags(settings, config), folder.path)
 
 
 def _shortlist(config: TrainingConfig, folder: RunFolder, model: ModelConfig) -> Shortlist:
