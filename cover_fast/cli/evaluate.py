@@ -1,6 +1,5 @@
 """`cover-fast evaluate` and `cover-fast plot`."""
 
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -9,11 +8,8 @@ from typer import Argument, Option
 
 import cover_fast
 from cover_fast.cli.options import Device, Encoding, Json, show
-from cover_fast.evaluation import attention
-from cover_fast.store import BUNDLED_MODEL
-from cover_fast.text.corpus import read_parallel
-from cover_fast.text.lines import DEFAULT_ENCODING, name_of
-from cover_fast.translation.translator import Translator
+from cover_fast.evaluation import DEFAULT_METRICS, METRICS
+from cover_fast.text.lines import DEFAULT_ENCODING, name_of, read_parallel
 
 
 def evaluate(
@@ -22,11 +18,15 @@ def evaluate(
     ],
     reference: Annotated[list[str], Option(metavar="REF", help="Give it again for several.")],
     source: Annotated[str | None, Option(metavar="SRC", help="For BLEU by source length.")] = None,
+    metrics: Annotated[
+        list[str] | None,
+        Option(metavar="NAME...", help=f"Any of {', '.join(METRICS)}; by default the first two."),
+    ] = None,
     encoding: Encoding = DEFAULT_ENCODING,
     as_json: Json = False,
 ) -> None:
-    """Print BLEU, chrF, output length and significance."""
-    from cover_fast.evaluation.scores import MAX_LINES  # slow to import
+    """Print scores such as BLEU, with output length and significance."""
+    from cover_fast.evaluation.scores import MAX_LINES
 
     paths = list(dict.fromkeys([*reference, *hypotheses, *filter(None, [source])]))
     rows = list(islice(read_parallel(paths, encoding), MAX_LINES + 1))
@@ -35,8 +35,9 @@ def evaluate(
         {name_of(path): lines[path] for path in hypotheses},
         [lines[path] for path in reference],
         sources=lines[source] if source else None,
+        metrics=",".join(metrics or DEFAULT_METRICS).lower().split(","),
     )
-    show(asdict(result) if as_json else str(result))
+    show(result.as_json() if as_json else str(result))
 
 
 def plot(
@@ -49,11 +50,14 @@ def plot(
     device: Device = "cpu",
 ) -> None:
     """Draw each model's attention for a sentence, and print how evenly it is spread."""
+    from cover_fast.evaluation import attention
+    from cover_fast.store import BUNDLED_MODEL
+
     attention.check_figure_path(output)
     folders = {str(folder): folder for folder in model or ()} or {"en-de": BUNDLED_MODEL}
     found = {}
     for name, folder in folders.items():
-        search = Translator.load(folder, device=device).search
+        search = cover_fast.Translator.load(folder, device=device).search
         [[found[name]]] = search([sentence], beam_size=beam_size, return_attention=True)
     attention.save_figure(attention.plot_attention(found), output)
     for name, translation in found.items():

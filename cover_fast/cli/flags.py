@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from cover_fast.evaluation import METRICS
+
 
 def repeat_flags(arguments: Sequence[str]) -> list[str]:
     """`--train A B` as `--train A --train B`."""
@@ -23,6 +25,8 @@ def repeat_flags(arguments: Sequence[str]) -> list[str]:
 def _takes_more(command: str, flag: str, taken: int, value: str) -> bool:
     if command == "plot":  # its sentence may follow the models
         return flag == "--model" and os.path.isdir(value)  # noqa: PTH112
+    if flag == "--metrics":  # the files to score may follow
+        return set(value.lower().split(",")) <= METRICS.keys()
     if flag == "--languages":
         return taken == 1
     return flag in ("--train", "--valid", "--test", "--systems")

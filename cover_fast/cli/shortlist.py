@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Option
 
 from cover_fast.cli.options import Encoding, Languages
-from cover_fast.text.corpus import Corpus
 from cover_fast.text.lines import DEFAULT_ENCODING
 from cover_fast.training.config import PER_TOKEN
 
@@ -25,10 +24,14 @@ def shortlist(
     encoding: Encoding = DEFAULT_ENCODING,
 ) -> None:
     """Build a model's shortlist, in place of the one that it has."""
+    from cover_fast.text.corpus import Corpus
     from cover_fast.training.lexicon import add_shortlist
 
-    built = add_shortlist(model, Corpus(train, encoding, languages), frequent, per_token)
+    corpus = Corpus(train, encoding, languages)
+    built = add_shortlist(model, corpus, frequent, per_token)
     sizes = len(built.frequent), built.translations.size(1)
+    if corpus.direction:
+        print(f"{corpus}: {corpus.direction}", file=sys.stderr)
     print(
         "{}: {} frequent tokens, and {} for each source token".format(model, *sizes),
         file=sys.stderr,

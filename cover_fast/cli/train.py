@@ -10,7 +10,6 @@ from typer import Option
 
 import cover_fast
 from cover_fast.cli.options import Threads, show
-from cover_fast.text.corpus import Corpus, is_table
 from cover_fast.training.config import TrainingConfig
 
 Command = Callable[..., None]
@@ -71,6 +70,7 @@ def compare(
     """Repeat the paper's comparison on a corpus. The same command again resumes it."""
     from cover_fast.experiments import comparison
     from cover_fast.experiments.paper import PUBLISHED
+    from cover_fast.text.corpus import Corpus
 
     settings = _settings(config, flags)
     chosen = [comparison.System.parse(text, settings.seed) for text in systems or PUBLISHED]
@@ -80,6 +80,8 @@ def compare(
 
 
 def _corpora(paths: list[str]) -> Iterator[list[str]]:
+    from cover_fast.text.corpus import is_table
+
     while paths:
         count = 1 if is_table(paths[0]) else 2
         yield paths[:count]

@@ -1,10 +1,10 @@
-"""BLEU, chrF, output length and significance, all by sacrebleu."""
+"""Scores, output length and significance, through sacrebleu."""
 
 import bisect
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
@@ -12,12 +12,16 @@ from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.significance import PairedTest
 
+from cover_fast.evaluation import DEFAULT_METRICS, METRICS
+from cover_fast.evaluation.exact import Accuracy, CharacterErrorRate, WordErrorRate
 from cover_fast.evaluation.tables import markdown
 from cover_fast.text.tokenizer import clean
 
 SIGNIFICANT = 0.05
 MAX_LINES = 50_000  # sacrebleu's bootstrap takes 80 kB for each
 _RESAMPLES = 1000
+_CLASSES: dict[str, Any] = {"bleu": BLEU, "chrf": CHRF, "accuracy": Accuracy}
+_CLASSES |= {"wer": WordErrorRate, "cer": CharacterErrorRate}
 _BANDS = {10: "1-10", 20: "11-20", 30: "21-30", 40: "31-40", 50: "41-50"}  # by their most words
 
 
@@ -39,29 +43,38 @@ class Score:
 
 @dataclass(frozen=True, kw_only=True)
 class SystemScores:
-    """`length` is the mean number of words, between spaces."""
+    """`length` is the mean number of words, between spaces. A metric not asked for is `None`."""
 
-    bleu: Score
-    chrf: Score
+    bleu: Score | None = None
+    chrf: Score | None = None
+    accuracy: Score | None = None
+    wer: Score | None = None
+    cer: Score | None = None
     length: float
     bleu_by_source_length: dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """What `evaluate` returns. `str` gives its tables, and `dataclasses.asdict` its JSON."""
+    """What `evaluate` returns. `str` gives its tables, and `as_json` the same as data."""
 
     systems: dict[str, SystemScores]
     reference_length: float
     sentences_by_source_length: dict[str, int]
     signatures: dict[str, str]
 
+    def as_json(self) -> dict[str, Any]:
+        """Without the metrics that were not asked for."""
+        return asdict(
+            self, dict_factory=lambda items: {k: x for k, x in items if x or k not in METRICS}
+        )
+
     def __str__(self) -> str:
         rows: list[dict[str, object]] = []
         for name, system in self.systems.items():
             rows.append({"System": name})
-            for metric, score in ("BLEU", system.bleu), ("chrF", system.chrf):
-                rows[-1][metric] = score
+            for metric in self.signatures:
+                rows[-1][metric] = score = getattr(system, metric.lower())
                 if len(self.systems) > 1:
                     rows[-1][f"p ({metric})"] = f"{score.p_value:.4f}" if score.p_value else ""
             rows[-1]["Words"] = f"{system.length:.2f}"
@@ -87,6 +100,7 @@ def evaluate(
     references: Sequence[Iterable[str]],
     *,
     sources: Iterable[str] | None = None,
+    metrics: Iterable[str] = DEFAULT_METRICS,
 ) -> Evaluation:
     """Scores each system's lines, and tests each against the first system.
 
@@ -94,7 +108,12 @@ def evaluate(
         systems: N lines under each name.
         references: one or more lists of N lines.
         sources: N lines, for BLEU by the source's length.
+        metrics: any of `bleu`, `chrf`, `accuracy` (whole lines that are right), and `wer` and `cer`
+            (the rates of word and of character errors). All are in percent.
     """
+    metrics = list(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
+    if not metrics or not set(metrics) <= METRICS.keys():
+        raise ValueError(f"metrics must be among {', '.join(METRICS)}, got {metrics}")
     if not isinstance(systems, Mapping) or not systems or not references:
         raise ValueError("evaluate needs a dict of at least one system, and at least one reference")
     truths = [_lines(f"references[{i}]", lines) for i, lines in enumerate(references)]
@@ -107,21 +126,20 @@ def evaluate(
     if not any(map(any, truths)):
         raise ValueError("the reference has no text")
 
-    signatures, scores = _bootstrap(outputs, truths)
+    signatures, scores = _bootstrap(outputs, truths, metrics)
     bands = _bands(given.get("sources", []))
     return Evaluation(
         systems={
             name: SystemScores(
-                bleu=bleu,
-                chrf=chrf,
+                **dict(zip(metrics, its_scores, strict=True)),
                 length=_mean_words(lines),
                 bleu_by_source_length={b: _bleu(lines, truths, rows) for b, rows in bands.items()},
             )
-            for (name, lines), bleu, chrf in zip(outputs.items(), *scores, strict=True)
+            for (name, lines), *its_scores in zip(outputs.items(), *scores, strict=True)
         },
         reference_length=sum(map(_mean_words, truths)) / len(truths),
         sentences_by_source_length={band: len(rows) for band, rows in bands.items()},
-        signatures=dict(zip(("BLEU", "chrF"), signatures, strict=True)),
+        signatures={METRICS[key]: x for key, x in zip(metrics, signatures, strict=True)},
     )
 
 
@@ -135,20 +153,23 @@ def _lines(name: str, lines: Iterable[str]) -> list[str]:
 
 
 def _bootstrap(
-    outputs: dict[str, list[str]], truths: list[list[str]]
+    outputs: dict[str, list[str]], truths: list[list[str]], keys: list[str]
 ) -> tuple[list[str], list[list[Score]]]:
     """The signatures, and the scores by metric and then by system."""
-    metrics = {"BLEU": BLEU(references=truths), "chrF": CHRF(references=truths)}
+    metrics = {key: _CLASSES[key](references=truths) for key in keys}
     named: list[Any] = [(str(i), lines) for i, lines in enumerate(outputs.values())]
     with _quiet_sacrebleu():
         signatures, results = PairedTest(named, metrics, None, "bs", _RESAMPLES)()
     columns: list[Any] = [results[name] for name in signatures]
-    # sacrebleu gives a copy of the first system the least possible p, which would earn it a star.
-    copies = [i > 0 and lines == named[0][1] for i, (_, lines) in enumerate(named)]
+    # sacrebleu gives the least possible p, and so a star, to a system that ties on every line.
     return [str(signature) for signature in signatures.values()], [
         [
-            Score(score=x.score, interval=float(x.ci), p_value=1.0 if copy else x.p_value)
-            for x, copy in zip(column, copies, strict=True)
+            Score(
+                score=x.score,
+                interval=float(x.ci),
+                p_value=1.0 if i and x.score == column[0].score else x.p_value,
+            )
+            for i, x in enumerate(column)
         ]
         for column in columns
     ]

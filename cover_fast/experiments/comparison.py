@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -18,6 +18,7 @@ from cover_fast.experiments import paper
 from cover_fast.experiments.timing import Timing, in_turns
 from cover_fast.files import write_bytes
 from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.text.compression import inner_name
 from cover_fast.text.corpus import Corpus
 from cover_fast.training.config import TrainingConfig
 from cover_fast.training.distributed import join_world
@@ -56,7 +57,7 @@ class TestSet(NamedTuple):
         pairs = list(corpus)
         if not any(source.strip() and target.strip() for source, target in pairs):
             raise ValueError(f"{corpus}: no pair has text on both sides")
-        name = Path(Path(corpus.paths[0]).name.removesuffix(".gz")).stem
+        name = inner_name(corpus.paths[0]).stem
         if len(pairs) > MAX_LINES:
             raise ValueError(f"{corpus}: a test set is limited to {MAX_LINES:,} lines")
         return cls(name, [source for source, _ in pairs], [target for _, target in pairs])
@@ -148,7 +149,7 @@ class Results:
                 for system, count in self.parameters.items()
             },
             "tests": {
-                name: {seed: asdict(scores) for seed, scores in by_seed.items()}
+                name: {seed: scores.as_json() for seed, scores in by_seed.items()}
                 for name, by_seed in self.scores.items()
             },
         }
@@ -160,6 +161,7 @@ class Results:
             row |= {"Parameters": f"{count / 1e6:.2f}M", "s/sentence": self.seconds[system]}
             for name, by_seed in self.scores.items():
                 scores = by_seed[system.seed].systems[str(system)]
+                assert scores.bleu is not None
                 row[f"BLEU, {name}"] = f"{scores.bleu.score:.2f}{scores.bleu.star}"
                 row[f"Words, {name}"] = f"{scores.length:.2f}"
             if spread := self.spreads.get(system):

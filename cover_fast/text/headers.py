@@ -1,29 +1,69 @@
-"""Whether a table's first row names its sides, or is already a pair of sentences."""
+"""Which rows at the top of a table name its columns, and which are already pairs."""
 
-import re
+from collections.abc import Sequence
 
-_ISO_639_1 = (
-    "af|am|ar|az|be|bg|bn|br|bs|ca|cs|cy|da|de|el|en|eo|es|et|eu|fa|fi|fr|ga|gd|gl|gu|ha|he|hi|hr"
-    "|hu|hy|id|ig|is|it|ja|ka|kk|km|kn|ko|ku|ky|la|lb|lo|lt|lv|mk|ml|mn|mr|ms|mt|my|nb|ne|nl|nn|no"
-    "|pa|pl|ps|pt|ro|ru|si|sk|sl|so|sq|sr|sv|sw|ta|te|th|tl|tr|uk|ur|uz|vi|xh|yi|yo|zh|zu"
-)
-# In one case throughout, since "No" and "Hi" are sentences.
-_CODE = re.compile(rf"({_ISO_639_1}|{_ISO_639_1.upper()})([-_][A-Za-z]{{2,4}})?")
-_NAME = re.compile(
-    r"source|src|text|original|target|tgt|trg|translation|[a-z]{3}_[a-z]{4}"
-    r"|eng|deu|ger|fra|spa|ita|por|nld|rus|ces|pol|tur|ara|hin|zho|cmn|jpn|kor"
-    r"|arabic|bengali|bulgarian|catalan|chinese|croatian|czech|danish|deutsch|dutch|english"
-    r"|estonian|finnish|french|german|greek|hebrew|hindi|hungarian|icelandic|indonesian|italian"
-    r"|japanese|korean|latvian|lithuanian|norwegian|persian|polish|portuguese|romanian|russian"
-    r"|serbian|slovak|slovenian|spanish|swahili|swedish|tamil|thai|turkish|ukrainian|vietnamese",
-    re.IGNORECASE,
-)
+from cover_fast.text.columns import LOOKS, Kind, columns_of
+from cover_fast.text.names import is_label, is_language, meaning_of
+
+Row = Sequence[str]
+
+_DEEPEST = 10  # rows that are not blank, down to the header
+_ENGLISH = {"en", "eng", "english"}
 
 
-def named_sides(cells: list[str]) -> list[str] | None:
-    """The first two cells that name a language or a side, in lower case; or None for a pair."""
-    found = (cell.lower() for cell in cells if _CODE.fullmatch(cell) or _NAME.fullmatch(cell))
-    names = list(dict.fromkeys(found))
-    if len(names) > 2 and "id" in names:  # an identifier, then, and not Indonesian
-        names.remove("id")
-    return names[:2] if len(names) > 1 else None
+def find_header(rows: Sequence[Row], languages: Sequence[str] | None) -> range:
+    """The places of the header's one or two rows, below any titles. Empty if there is no header.
+
+    No row is blank. A row that has both of `languages` as cells is a header.
+    """
+    wanted = {name.lower() for name in languages or () if not name.isdecimal()}
+    only_titles = True
+    for i, row in enumerate(rows[:_DEEPEST]):
+        if _is_header(row, rows[i + 1 :], wanted, is_first=only_titles) or (
+            only_titles and _heads_facts(row, rows[i + 1 :])
+        ):
+            second, below = rows[i + 1 : i + 2], rows[i + 2 :]
+            is_double = second and (
+                _is_header(second[0], below, wanted, is_first=False)
+                or _heads_facts(second[0], below)
+            )
+            return range(i, i + 2 if is_double else i + 1)
+        if sum(map(bool, row)) > 1:
+            only_titles = False
+            if not all(map(is_label, row)):
+                break
+    return range(0)
+
+
+def _is_header(row: Row, below: Sequence[Row], wanted: set[str], *, is_first: bool) -> bool:
+    """Whether two of its cells name sides."""
+    cells = list(row)
+    if len(row) > 2:  # a code above more codes is a fact about its pair: eng, deu, Hello, Hallo
+        under = columns_of(below or ([] if all(map(is_label, row)) else [row]))
+        for column in under[: len(row)]:
+            if is_language(row[column.place]) and column.kind is Kind.LANGUAGES:
+                cells[column.place] = ""
+    lowered = {cell.lower() for cell in cells if cell}
+    if len(wanted) == 2 and wanted <= lowered:
+        return True
+    names = [cell.lower() for cell in cells if meaning_of(cell)]
+    if not is_first:  # further down, "it" beside "es" is more likely a pair of a word list
+        return len(names) > 1 and (max(map(len, names)) > 3 or bool(_ENGLISH & lowered))
+    if len({*names}) > 1:
+        return True
+    # English beside a language that we do not list, or one name that the user has given.
+    is_named = bool((_ENGLISH | wanted) & lowered) and len(lowered) > 1 and all(map(is_label, row))
+    return is_named and any(column.holds_sentences() for column in columns_of(below))
+
+
+def _heads_facts(row: Row, below: Sequence[Row]) -> bool:
+    """Whether it has labels where all the rows below have numbers, identifiers or codes."""
+    if len(row) < 3 or sum(map(bool, row)) < 2 or not all(map(is_label, row)):
+        return False
+    facts = [
+        c for c in columns_of(below)[: len(row)] if c.kind in (Kind.IDENTIFIERS, Kind.LANGUAGES)
+    ]
+    # A first column without a name is an index, as pandas and R write it.
+    return bool(facts) and all(
+        (row[c.place] or c.place == 0) and not LOOKS[c.kind](row[c.place]) for c in facts
+    )

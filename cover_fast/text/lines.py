@@ -1,18 +1,22 @@
 """Text files, line by line."""
 
-import gzip
 import io
 import logging
-import zlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
 from typing import TextIO
 
 from cover_fast.files import StrPath
+from cover_fast.text.compression import (
+    STANDARD_STREAM,
+    create_bytes,
+    name_of,
+    naming_damage,
+    open_bytes,
+)
 
 MAX_LINE_BYTES = 1_000_000
 DEFAULT_ENCODING = "utf-8-sig"
-STANDARD_STREAM = "-"
 
 _ODDITIES = {
     "\r": "a lone carriage return is read as a space",
@@ -22,61 +26,76 @@ _ODDITIES = {
 log = logging.getLogger(__name__)
 
 
-def name_of(path: StrPath) -> str:
-    return "standard input" if str(path) == STANDARD_STREAM else str(path)
-
-
 def read_lines(path: StrPath, encoding: str = DEFAULT_ENCODING) -> Iterator[str]:
-    """The lines of a file, a `.gz` file or `-`, without their endings. Only LF ends a line.
+    """The lines of a file, a compressed file or `-`, without their endings. Only LF ends a line.
 
     The file is opened at once, and read as the lines are asked for.
     """
+    return as_lines(read_text(path, encoding), name_of(path))
+
+
+def read_parallel(paths: Sequence[StrPath], encoding: str) -> Iterator[tuple[str, ...]]:
+    """The files' lines side by side. Files of unequal length are an error, once one has ended."""
+    rows = zip_longest(*[read_lines(path, encoding) for path in paths])
+    for count, row in enumerate(rows):
+        if None in row:
+            counts = [count] * len(paths)
+            for rest in chain([row], rows):
+                counts = [n + (line is not None) for n, line in zip(counts, rest, strict=True)]
+            other = next(i for i, n in enumerate(counts) if n != counts[0])
+            raise ValueError(
+                f"{name_of(paths[0])} has {counts[0]} lines, "
+                f"but {name_of(paths[other])} has {counts[other]}"
+            )
+        yield row
+
+
+def read_text(path: StrPath, encoding: str) -> Iterator[str]:
+    """All of the text, in parts: a line with its ending, or a piece of a line that is too long."""
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
     except LookupError:
         raise ValueError(f"--encoding {encoding}: no such text encoding") from None
-    return _lines(_open(path, "r", encoding), name_of(path), encoding.removesuffix("-sig"))
+    return _parts(io.TextIOWrapper(open_bytes(path), encoding, newline="\n"), path)
+
+
+def as_lines(parts: Iterable[str], name: str) -> Iterator[str]:
+    """The lines in what `read_text` yields."""
+    unseen = dict(_ODDITIES)
+    for number, line in enumerate(parts, start=1):
+        line = line.removesuffix("\n").removesuffix("\r")
+        if len(line) > MAX_LINE_BYTES // 4:
+            check_size(line, f"{name}, line {number}")
+        if "\r" in line or "\0" in line:
+            for character in [c for c in unseen if c in line]:
+                log.warning("%s, line %d: %s", name, number, unseen.pop(character))
+        yield line.replace("\r", " ")
 
 
 def open_output(path: StrPath) -> TextIO:
-    """A file, a `.gz` file or `-`, for UTF-8."""
-    return _open(path, "w", "utf-8")
-
-
-def _open(path: StrPath, mode: str, encoding: str) -> TextIO:
-    file: object
+    """A file, a compressed file or `-`, for UTF-8."""
     # Under an ASCII locale, the bytes of a name on the command line reach us as surrogates.
-    errors = "surrogateescape" if mode == "w" else "strict"
-    if str(path) == STANDARD_STREAM:
-        file = open(int(mode == "w"), mode, -1, encoding, errors, "\n", closefd=False)  # noqa: SIM115
-    elif Path(path).suffix.lower() == ".gz":
-        file = gzip.open(path, f"{mode}t", encoding=encoding, newline="\n")  # noqa: SIM115
-    else:
-        file = Path(path).open(mode, encoding=encoding, newline="\n")  # noqa: SIM115
-    assert isinstance(file, io.TextIOWrapper)
-    return file
-
-
-def _lines(file: TextIO, name: str, encoding: str) -> Iterator[str]:
-    number, unseen = 0, dict(_ODDITIES)
-    try:
-        with file:
-            while line := file.readline(MAX_LINE_BYTES + 2):
-                number += 1
-                line = line.removesuffix("\n").removesuffix("\r")
-                check_size(line, f"{name}, line {number}")
-                for character in [c for c in unseen if c in line]:
-                    log.warning("%s, line %d: %s", name, number, unseen.pop(character))
-                yield line.replace("\r", " ")
-    except UnicodeError:
-        raise ValueError(
-            f"{name}: not {encoding} text. Convert it; or, if every input is in one encoding, "
-            "name that with --encoding, such as latin-1, utf-16 or utf-16-le"
-        ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{name}: truncated or not a gzip file ({error})") from None
+    errors = "surrogateescape" if str(path) == STANDARD_STREAM else "strict"
+    return io.TextIOWrapper(create_bytes(path), "utf-8", errors, newline="\n")
 
 
 def check_size(text: str, where: str) -> None:
     if len(text) > MAX_LINE_BYTES // 4 and len(text.encode()) > MAX_LINE_BYTES:
         raise ValueError(f"{where}: longer than the limit of 1 MB a line")
+
+
+def _parts(file: TextIO, path: StrPath) -> Iterator[str]:
+    number = 1
+    try:
+        with file, naming_damage(path):
+            while part := file.readline(MAX_LINE_BYTES + 2):
+                number += part[-1] == "\n"
+                yield part
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):  # in a block of bytes that begins in this line
+            number += error.object[: error.start].decode(error.encoding, "replace").count("\n")
+        raise ValueError(
+            f"{name_of(path)}, line {number}: not {file.encoding.removesuffix('-sig')} text. "
+            "Convert the file; or, if every input is in one encoding, name that with --encoding, "
+            "such as latin-1, utf-16 or utf-16-le"
+        ) from None

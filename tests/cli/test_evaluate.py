@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from cover_fast import evaluate
+from cover_fast.evaluation import METRICS
+
 WORDS = "the", "a", "cat", "dog", "sat", "ran", "on", "under", "mat,", "bridge.", "Straße"
 
 
@@ -45,6 +48,38 @@ def test_a_star_marks_a_real_difference_and_names_stay_text(run):
     assert starred == {"poor": False, "[b]$x_1$": False, "good": True, "reference": False}
     assert bands[0].split()[-6::2] == ["1-10", "11-20", "21-30"]
     assert sum(map(int, bands[-1].split()[3::2])) == 60
+
+
+def test_accuracy_and_error_rates(run):
+    Path("truth").write_text("a b c\nd e\nf\n\u00e9 g\n", "utf-8")
+    Path("other").write_text("\nd\n\n\n")
+    Path("found").write_text("a x c y\nd\n\ne\u0301  g\n", "utf-8")
+
+    def figures(*flags):
+        result = json.loads(run("evaluate", "--json", "--reference", "truth", *flags, "found").out)
+        return {k: x["score"] for k, x in result["systems"]["found"].items() if k in METRICS}
+
+    expected = {"accuracy": 25, "wer": 100 * 4 / 8, "cer": 100 * 6 / 12}
+    assert figures("--metrics", "accuracy", "wer", "cer") == expected
+    nearest = {"accuracy": 50, "wer": 100 * 3 / 7}
+    assert figures("--reference", "other", "--metrics", "wer,accuracy") == nearest
+    assert figures().keys() == {"bleu", "chrf"}
+    assert run("evaluate", "--reference", "ref", "--metrics", "ter", "ref").fails_with(
+        "accuracy, wer"
+    )
+
+
+def test_accuracy_and_error_rates_are_tested_for_significance():
+    def right(count, wrong="x"):
+        return ["a"] * count + [wrong] * (100 - count)
+
+    systems = {"first": right(50), "tie": right(50, "y"), "near": right(51), "far": right(70)}
+    result = evaluate(systems, [right(100)], metrics=["accuracy", "wer", "cer"])
+    for metric in "accuracy", "wer", "cer":
+        scores = [getattr(system, metric) for system in result.systems.values()]
+        assert [score.star for score in scores] == ["", "", "", "*"]
+        assert scores[0].interval == pytest.approx(1.96 * 5, abs=1)
+    assert "| Accuracy " in str(result)
 
 
 def test_files_of_unequal_length(run):

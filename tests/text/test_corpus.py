@@ -1,8 +1,12 @@
+import csv
 import gzip
+import io
 import json
+import tracemalloc
 
 import pytest
 
+from cover_fast.text import records
 from cover_fast.text.corpus import Corpus
 
 PAIRS = [('"Go," he said.', "„Geh“, sagte er."), ('"Hi"', '"Hallo"'), ("007", "null")]
@@ -31,6 +35,7 @@ def corpus(tmp_path, name, text, **options):
         ("windows.tsv", "\ufeff" + TSV.replace("\n", "\r\n").rstrip()),
         ("third.tsv", TSV.replace("\n", "\tCC BY\n")),
         ("header.tsv", f"en\tde\n{TSV}"),
+        ("tabs.csv", TSV),
         ("names.txt", f"English\tGerman\n{TSV}"),
         ("indexed.tsv", "\tsource\ttarget\n" + "".join(f"1\t{s}\t{t}\n" for s, t in PAIRS)),
         ("ids.tsv", "sentence_id\tEN\tDE\n" + "".join(f"1\t{s}\t{t}\n" for s, t in PAIRS)),
@@ -61,11 +66,14 @@ def test_languages_choose_the_direction(tmp_path, name, text):
     [
         ("a.tsv", "one\teins\n\ntwo\n"),
         ("a.jsonl", '{"en": "one", "de": "eins"}\n\n{"en": "two"}\n'),
-        ("a.jsonl", '{"en": "one", "de": "eins"}\n\n{"en": "two", "de": null}\n'),
+        ("a.jsonl", '{"en": "one", "de": "eins"}\n\n{"en": "two", "de": ["zwei"]}\n'),
+        ("a.csv", '"one\n1",eins\ntwo\n'),
+        ("a.csv", "en,de\none,eins\nwell, two,zwei\n"),
+        ("a.csv", 'en,de\none,eins\n"two,zwei\nthree,drei\n'),
         ("a.jsonl", '{"en": "one", "de": "eins"}\n\n{"en": "two\n'),
         ("a.jsonl", '{"en": "one", "de": "eins"}\n\n{"en": "two", "de": "\\ud83d"}\n'),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_a_row_without_two_sides_is_named_by_its_line(tmp_path, name, text):
     with pytest.raises(ValueError, match=f"{name}, line 3"):
@@ -82,7 +90,67 @@ def test_languages_that_no_header_names_are_an_error(tmp_path):
         list(corpus(tmp_path, "a.tsv", TSV, languages=["de", "en"]))
 
 
-def test_a_truncated_gzip_file_is_named(tmp_path):
-    (tmp_path / "a.tsv.gz").write_bytes(gzip.compress(TSV.encode())[:-12])
-    with pytest.raises(ValueError, match=r"a.tsv.gz: truncated"):
-        list(Corpus([tmp_path / "a.tsv.gz"]))
+@pytest.mark.parametrize("separator", [",", ";"])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("header", [[], [("en", "de")]], ids=len)
+def test_csv_as_spreadsheets_save_it(tmp_path, separator, quoting, header):
+    pairs = [("Yes, please; now", "Ja, bitte"), ("Two\nlines", "Zwei\n\nZeilen"), *PAIRS]
+    csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting).writerows(
+        header + pairs
+    )
+    assert list(corpus(tmp_path, "a.csv", f"\ufeff{text.getvalue()}")) == pairs
+
+
+def test_commas_in_every_cell_between_semicolons(tmp_path):
+    text = "Yes, sir;Ja, Herr\nNo, madam;Nein, Frau\n"
+    assert list(corpus(tmp_path, "a.csv", text))[1] == ("No, madam", "Nein, Frau")
+
+
+def test_a_separator_that_could_be_either_is_not_guessed(tmp_path):
+    text = "walk V;PST,walked\ngo V;PST,went\n"
+    with pytest.raises(ValueError, match="either commas or semicolons"):
+        list(corpus(tmp_path, "a.csv", text))
+    assert list(corpus(tmp_path, "a.csv", f"source,target\n{text}"))[1] == ("go V;PST", "went")
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "record",
+    [lambda s, t: {"en": s, "de": t}, lambda s, t: {"translation": {"a": s, "b": t}}, lambda *x: x],
+    ids=["flat", "nested", "lists"],
+)
+def test_a_json_array(tmp_path, indent, record):
+    text = json.dumps([record(*pair) for pair in PAIRS], indent=indent)
+    assert list(corpus(tmp_path, "a.json", text)) == PAIRS
+
+
+def test_a_json_array_may_be_one_long_line_but_has_a_limit(tmp_path, monkeypatch):
+    text = json.dumps([{"en": "one " * 500, "de": "eins"}] * 1000)
+    assert len(list(corpus(tmp_path, "a.json", text))) == 1000
+    monkeypatch.setattr(records, "MAX_ARRAY_BYTES", 1_000_000)
+    with pytest.raises(ValueError, match=r"a.json: a JSON array is limited to 1 MB; JSON Lines"):
+        list(corpus(tmp_path, "a.json", text))
+
+
+def test_json_has_null_for_a_blank_and_numbers_as_they_are_written(tmp_path):
+    text = '{"n": 1.50, "w": "one fifty"}\n{"w": "none", "n": null}\n'
+    assert list(corpus(tmp_path, "a.jsonl", text)) == [("1.50", "one fifty"), ("", "none")]
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.csv", "a.jsonl", "a.tmx"])
+def test_memory_is_flat(tmp_path, name):
+    row = {
+        "a.tsv": "Good night, {0}.\tGute Nacht, {0}.\n",
+        "a.csv": "Good night {0}.,Gute Nacht {0}.\n",
+        "a.jsonl": '{{"en": "Good night, {0}.", "de": "Gute Nacht, {0}."}}\n',
+        "a.tmx": '<tu><tuv lang="en"><seg>{0}</seg></tuv><tuv lang="de"><seg>Ho</seg></tuv></tu>',
+    }[name]
+    peaks = []
+    for count in 1500, 6000:
+        text = "".join(map(row.format, range(count)))
+        pairs = corpus(tmp_path, name, f"<tmx>{text}</tmx>" if name == "a.tmx" else text)
+        tracemalloc.start()
+        assert sum(1 for _ in pairs) == count
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 100_000

@@ -1,0 +1,143 @@
+"""Pairs from TSV and CSV files."""
+
+import csv
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+
+from cover_fast.files import StrPath
+from cover_fast.text.columns import Pair, Reading, choose, columns_of, reading, take_sample
+from cover_fast.text.headers import find_header
+from cover_fast.text.lines import name_of, read_lines
+
+Row = tuple[int, list[str]]  # the number of its first line, and its cells
+
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_NUMBER = re.compile(r"[-+\d.,eE]*")
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas"}
+
+
+def read_tsv(path: StrPath, encoding: str, languages: Sequence[str] | None) -> Reading:
+    return _read(read_lines(path, encoding), "\t", name_of(path), languages)
+
+
+def read_csv(path: StrPath, encoding: str, languages: Sequence[str] | None) -> Reading:
+    lines, file = read_lines(path, encoding), name_of(path)
+    sample = take_sample(lines, len)
+    return _read(chain(sample, lines), _separator(sample, file), file, languages)
+
+
+def _rows(
+    lines: Iterator[str], separator: str, file: str, languages: Sequence[str] | None
+) -> Iterator[Row]:
+    return _tsv_rows(lines, languages) if separator == "\t" else _csv_rows(lines, separator, file)
+
+
+def _tsv_rows(lines: Iterator[str], languages: Sequence[str] | None) -> Iterator[Row]:
+    """Quotes are text, unless the header or every cell has them, or inner ones are doubled."""
+    sample = take_sample(lines, len)
+    rows = [[cell.strip() for cell in line.split("\t")] for line in sample if "\t" in line.strip()]
+    quoted = [all(_QUOTED.fullmatch(x) or _NUMBER.fullmatch(x) for x in row) for row in rows]
+    header = find_header([[cell.strip('"') for cell in row] for row in rows], languages)
+    is_quoted = (
+        quoted[header.start] and '"' in "".join(rows[header.start]) if header else all(quoted)
+    )
+    for number, line in enumerate(chain(sample, lines), start=1):
+        cells = line.split("\t")
+        yield number, [_unquote(cell, is_quoted) for cell in cells] if '"' in line else cells
+
+
+def _unquote(cell: str, is_quoted: bool) -> str:
+    if (is_quoted or '""' in cell[1:-1]) and _QUOTED.fullmatch(cell):
+        return cell[1:-1].replace('""', '"')
+    return cell
+
+
+def _csv_rows(lines: Iterable[str], separator: str, file: str) -> Iterator[Row]:
+    ended = (f"{line}\n" for line in lines)
+    reader, number = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True), 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"{file}, line {number}: not valid CSV ({error}). A cell that starts with a quote "
+            "must end with one, and have those within it doubled"
+        ) from None
+
+
+def _separator(lines: list[str], file: str) -> str:
+    """The one that finds a header, or else the most rows of one width."""
+    fits = {separator: _fit(lines, separator) for separator in _SEPARATORS}
+    best = [separator for separator, fit in fits.items() if fit == max(fits.values())]
+    if not any(fits.values()):
+        return ","
+    if best == [";", ","]:  # in prose a space follows, and in a number a digit
+        text = "\n".join(lines)
+        best = [x for x in best if re.search(rf"(?<!\d){x}(?! )|{x}(?![ \d])", text)]
+        if len(best) != 1:
+            raise ValueError(
+                f"{file}: either commas or semicolons may separate its cells; "
+                "add a header, such as source,target or source;target"
+            )
+    return best[0]
+
+
+def _fit(lines: list[str], separator: str) -> float:
+    rows: list[list[str]] = []
+    with suppress(ValueError):  # the sample may end within a cell
+        for _, cells in _rows(iter(lines), separator, "", None):
+            rows.append([cell.strip() for cell in cells])
+    rows = [cells for cells in rows if len(cells) > 1 and any(cells)]
+    return math.inf if find_header(rows, None) else max(Counter(map(len, rows)).values(), default=0)
+
+
+def _read(
+    lines: Iterator[str], separator: str, file: str, languages: Sequence[str] | None
+) -> Reading:
+    rows = _rows(lines, separator, file, languages)
+    sample = take_sample(rows, lambda row: sum(map(len, row[1])))
+    filled = [(n, [x.strip() for x in cells]) for n, cells in sample if any(map(str.strip, cells))]
+    places = find_header([cells for _, cells in filled], languages)
+    header, data = [filled[i][1] for i in places], [cells for _, cells in filled[places.stop :]]
+    start = filled[places[-1]][0] if places else 0
+
+    columns = columns_of(data, header)
+    sides = choose(columns, languages, file) if len(columns) > 1 else columns_of([["", ""]])
+    source, target = (column.place for column in sides)
+    width = max(map(len, header), default=0) or _commonest(map(len, data))
+
+    def pairs() -> Iterator[Pair]:
+        for number, cells in chain((row for row in sample if row[0] > start), rows):
+            if len(cells) > width and separator != "\t" and any(map(str.strip, cells[width:])):
+                raise ValueError(
+                    f"{file}, line {number}: has {len(cells)} cells, and the table {width} "
+                    f"columns; a cell with {separator!r} in it must be in double quotes"
+                )
+            if len(cells) > source and len(cells) > target:
+                # Files that were joined repeat their header.
+                yield ("", "") if cells in header else (cells[source], cells[target])
+            elif any(map(str.strip, cells)):
+                raise ValueError(f"{file}, line {number}: {_lacks(separator, len(columns))}")
+            else:
+                yield "", ""
+
+    return reading(pairs(), sides)
+
+
+def _commonest(widths: Iterable[int]) -> int:
+    counts = Counter(width for width in widths if width > 1)
+    return min(counts, key=lambda width: (-counts[width], width), default=2)
+
+
+def _lacks(separator: str, columns: int) -> str:
+    message = f"needs a source and a target, between {_SEPARATORS[separator]}"
+    if columns < 2:
+        return (
+            f"{message}; other forms are known by a name that ends in .csv, .json, .jsonl or .tmx"
+        )
+    return message
