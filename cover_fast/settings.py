@@ -76,9 +76,18 @@ class SearchSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Checksums:
+    """The CRC-32, in hexadecimal, of each tokenizer's file as the model was trained with it."""
+
+    source: str | None = None
+    target: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     text: TextSettings = field(default_factory=TextSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
+    checksums: Checksums = field(default_factory=Checksums)
 
 
 def check_count(name: str, value: int, least: int, most: int, what: str = "") -> None:

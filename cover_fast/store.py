@@ -2,17 +2,18 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cover_fast.arrays import FLOAT_TYPES, Array, read_arrays
 from cover_fast.config import ModelConfig
 from cover_fast.files import StrPath, write_bytes, write_tensors
-from cover_fast.settings import SearchSettings, Settings, TextSettings
+from cover_fast.settings import Checksums, SearchSettings, Settings, TextSettings
 from cover_fast.shapes import weight_shapes
 from cover_fast.shortlist import Shortlist, ShortlistArrays
 from cover_fast.text.lines import read_lines
+from cover_fast.text.sides import checksums_of, look_swapped
 from cover_fast.text.tokenizer import Tokenizer, Tokenizers
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ def save_model(model: "Seq2Seq", folder: StrPath, *, dtype: "torch.dtype | None"
             )
     with suppress(FileNotFoundError, ValueError):  # then there are none to keep
         settings = load_settings(folder)
+        if load_config(folder) != model.config:  # another model, which may bring other tokenizers
+            settings = replace(settings, checksums=Checksums())
     folder.mkdir(parents=True, exist_ok=True)
     write_tensors(folder / WEIGHTS, weights)
     save_config(model.config, settings, folder)
@@ -101,6 +104,7 @@ def load_settings(folder: StrPath) -> Settings:
     return Settings(
         text=_section(folder, "text", TextSettings, {}),
         search=_section(folder, "search", SearchSettings, {}),
+        checksums=_section(folder, "checksums", Checksums, {}),
     )
 
 
@@ -151,10 +155,32 @@ def load_tokenizers(folder: Path, config: ModelConfig) -> Tokenizers:
             tokenizer.words = frozenset(read_lines(folder / SOURCE_WORDS))
         return tokenizer
 
-    return Tokenizers(
+    tokenizers = Tokenizers(
         load(folder / SOURCE_TOKENIZER, True, config.source_vocab_size),
         load(folder / TARGET_TOKENIZER, False, config.target_vocab_size),
     )
+    if (folder / CONFIG).exists():
+        _check_sides(folder, tokenizers)
+    return tokenizers
+
+
+def _check_sides(folder: Path, tokenizers: Tokenizers) -> None:
+    stored, found = load_settings(folder).checksums, checksums_of(tokenizers)
+    swapped = found != stored == Checksums(source=found.target, target=found.source)
+    if stored == Checksums() and len(tokenizers.source) == len(tokenizers.target):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # no usable shortlist to go by
+            translations = read_arrays(folder / SHORTLIST)["translations"]
+            rows, per_token = translations.shape
+            if rows == len(tokenizers.source):
+                swapped = look_swapped(tokenizers, translations.ids()[::per_token])
+    if swapped:
+        raise ValueError(f"{folder / SOURCE_TOKENIZER}: has been swapped with {TARGET_TOKENIZER}")
+    for side, name in ("source", SOURCE_TOKENIZER), ("target", TARGET_TOKENIZER):
+        if getattr(stored, side) not in (None, getattr(found, side)):
+            raise ValueError(
+                f"{folder / name}: is not the tokenizer that the model was trained with, "
+                f"by the checksums in {CONFIG}"
+            )
 
 
 def save_shortlist(shortlist: Shortlist, folder: Path) -> None:

@@ -4,11 +4,13 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from toy import NUMBER_MODEL, random_model
+from toy import NUMBER_MODEL, number_run, random_model, write_tsv
 
-from cover_fast import Translator, load_model, save_model
+from cover_fast import Translator, load_model, save_model, train
 from cover_fast.config import PRESETS
 from cover_fast.shapes import weight_shapes
+from cover_fast.text.corpus import Corpus
+from cover_fast.training.lexicon import add_shortlist
 
 
 @pytest.fixture
@@ -58,6 +60,43 @@ def test_a_file_that_is_missing_or_truncated_is_named(folder, name, kept):
         (folder / name).write_bytes(data[: int(kept * len(data))])
     with pytest.raises((ValueError, FileNotFoundError), match=name):
         Translator.load(folder, shortlist=True)
+
+
+def swap_tokenizers(folder):
+    (folder / "source.model").rename(folder / "held")
+    (folder / "target.model").rename(folder / "source.model")
+    (folder / "held").rename(folder / "target.model")
+
+
+def test_tokenizers_of_one_size_that_are_swapped_or_foreign_are_named(tmp_path):
+    for name, pairs in ("other", 5), ("run", 120):
+        train(number_run(tmp_path, name, pairs=pairs, vocab_size=8, max_steps=1), quiet=True)
+    folder = tmp_path / "run"
+    save_model(load_model(folder), folder, dtype=torch.float16)
+    swap_tokenizers(folder)
+    with pytest.raises(ValueError, match=r"source.model: has been swapped with target.model"):
+        Translator.load(folder)
+    swap_tokenizers(folder)
+    shutil.copy(tmp_path / "other" / "target.model", folder)
+    with pytest.raises(ValueError, match=r"target.model: is not the tokenizer"):
+        Translator.load(folder)
+
+
+def test_without_checksums_the_shortlist_shows_a_swap(tmp_path):
+    names = [f"Name{i}" for i in range(20)]
+    # Each side has its names in an order of its own.
+    pairs = [
+        (f"to {x}" + f" {x}" * i, f"an {x}" + f" {x}" * (i * 3 % 20)) for i, x in enumerate(names)
+    ]
+    config = number_run(tmp_path, max_steps=1)
+    write_tsv(tmp_path / "train.tsv", pairs)
+    train(config, quiet=True)
+    add_shortlist(folder := tmp_path / "run", Corpus(config.train), frequent=1, per_token=3)
+    edit_config(folder, version=1)
+    assert Translator.load(folder).translate(["to Name3"]) != [""]
+    swap_tokenizers(folder)
+    with pytest.raises(ValueError, match=r"source.model: has been swapped"):
+        Translator.load(folder)
 
 
 @pytest.mark.parametrize(

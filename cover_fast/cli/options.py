@@ -15,7 +15,7 @@ Model = Annotated[
 ]
 Encoding = Annotated[str, Option(help="The encoding of the input.")]
 Languages = Annotated[
-    list[str] | None, Option(metavar="SRC TGT", help="The columns or keys of a corpus in one file.")
+    list[str] | None, Option(metavar="SRC TGT", help="Two columns, by name or by number from 1.")
 ]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
 Precision = Annotated[

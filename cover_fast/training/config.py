@@ -61,7 +61,7 @@ class TrainingConfig:
     """
 
     train: Sequence[StrPath] = _setting(
-        list, MISSING, "Two parallel files, or one TSV or JSON Lines file.", may_change=True
+        list, MISSING, "Two parallel files, or one of TSV, CSV, JSON or TMX.", may_change=True
     )
     valid: Sequence[StrPath] = _setting(
         list, MISSING, "The validation corpus, in the same forms.", may_change=True
@@ -71,7 +71,7 @@ class TrainingConfig:
     )
     encoding: str = _setting(str, DEFAULT_ENCODING, "The text files' encoding.")
     languages: Sequence[str] | None = _setting(
-        list, None, "The source's and the target's column or key, in a corpus of one file."
+        list, None, "The source's and the target's columns, by name or by number from 1."
     )
     tokenizer: str = _setting(str, "subword", "The kind of token, on both sides.", choices=KINDS)
     source_tokenizer: str | None = _setting(str, None, "The source's kind alone.", choices=KINDS)
@@ -234,6 +234,7 @@ def _checked(
 ) -> Any:
     if kind is list:
         items = value if isinstance(value, list | tuple) else [value]
+        items = [str(x) if name == "languages" and type(x) is int else x for x in items]
         return tuple(_checked(name, x, kind=Path, choices=(), within=within) for x in items)
     accepted: Any = {Path: (str, os.PathLike), float: (int, float)}.get(kind, kind)
     if not isinstance(value, accepted) or isinstance(value, bool) != (kind is bool):

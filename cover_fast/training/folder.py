@@ -65,7 +65,7 @@ class RunFolder:
             state = None
             if self.checkpoint.exists():
                 state = self._matching(Checkpoint.read(self.checkpoint), identity)
-            stale = [self.corpus, self.curves] if state is None else []
+            stale = [] if state else [self.corpus, self.curves, *(self.path / x for x in _PREPARED)]
             for path in *stale, *self._unfinished():
                 remove(path)
             yield state

@@ -15,6 +15,7 @@ from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.settings import Settings
 from cover_fast.shortlist import Shortlist
 from cover_fast.text.corpus import Corpus
+from cover_fast.text.sides import checksums_of
 from cover_fast.training.augmentation import augmented, masked, with_spans_masked
 from cover_fast.training.checkpoint import Checkpoint, Validation, restore
 from cover_fast.training.config import TrainingConfig
@@ -48,6 +49,8 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
         valid = replace(valid, languages=config.languages or valid.named_like(corpus))
         for _ in valid:  # a fault in it should show before the long work
             pass
+        for each in corpus, valid:
+            reporter.say(f"{each}: the first pair is {each.first_pair()}")
 
         def prepare() -> Checkpoint:
             state = stack.enter_context(folder.claim(identity))
@@ -126,6 +129,8 @@ def _record_settings(
         settings = store.load_settings(config.init_from)
     else:
         settings = Settings(text=text_settings(config, corpus))
+    checksums = checksums_of(store.load_tokenizers(folder.path, state.model))
+    settings = replace(settings, checksums=checksums)
     store.save_config(state.model, with_flags(settings, config), folder.path)
 
 

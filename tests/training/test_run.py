@@ -130,6 +130,15 @@ def test_the_seed_decides_and_the_callers_random_state_is_left_alone(tmp_path):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+def test_the_log_shows_the_first_pair_as_it_was_read(tmp_path, capsys):
+    config = number_run(tmp_path, max_steps=1, languages=[3, 2])
+    for name in "train.tsv", "valid.tsv":
+        (tmp_path / name).write_text("0.5\t\t\n0.9\t[b]one\teins\n")
+    train(config)
+    said = capsys.readouterr().err
+    assert said.index("train.tsv: the first pair is 'eins' -> '[b]one'") < said.index("starting")
+
+
 def test_pairs_are_dropped_whole_and_counted_by_reason(tmp_path, capsys):
     config = number_run(tmp_path, max_length=4, max_steps=1)
     unusable = [("one", " "), ("", "eins"), ("one " * 5, "eins")]
