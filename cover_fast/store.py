@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from cover_fast.arrays import FLOAT_TYPES, Array, read_arrays
 from cover_fast.config import ModelConfig
-from cover_fast.files import StrPath, write_bytes, write_tensors
+from cover_fast.files import StrPath, remove, write_bytes, write_tensors
 from cover_fast.settings import Checksums, SearchSettings, Settings, TextSettings
 from cover_fast.shapes import weight_shapes
 from cover_fast.shortlist import Shortlist, ShortlistArrays
 from cover_fast.text.lines import read_lines
 from cover_fast.text.sides import checksums_of, look_swapped
-from cover_fast.text.tokenizer import Tokenizer, Tokenizers
+from cover_fast.text.tokenizer import BaseTokenizer, Tokenizer, Tokenizers
+from cover_fast.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import torch
@@ -25,9 +26,11 @@ BUNDLED_MODEL = Path(__file__).parent / "models" / "en-de"
 FORMAT_VERSION = 2
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SOURCE_TOKENIZER, TARGET_TOKENIZER = "source.model", "target.model"
+SOURCE_VOCABULARY, TARGET_VOCABULARY = "source.json", "target.json"
 SOURCE_WORDS = "source.words"
 SHORTLIST = "shortlist.safetensors"
-FILES = CONFIG, WEIGHTS, SOURCE_TOKENIZER, TARGET_TOKENIZER, SOURCE_WORDS, SHORTLIST
+_TOKENIZER_FILES = (SOURCE_TOKENIZER, SOURCE_VOCABULARY), (TARGET_TOKENIZER, TARGET_VOCABULARY)
+FILES = CONFIG, WEIGHTS, *_TOKENIZER_FILES[0], *_TOKENIZER_FILES[1], SOURCE_WORDS, SHORTLIST
 
 
 def save_model(model: "Seq2Seq", folder: StrPath, *, dtype: "torch.dtype | None" = None) -> None:
@@ -134,31 +137,24 @@ def check_version(path: Path, stored: object, newest: int) -> None:
 
 
 def save_tokenizers(tokenizers: Tokenizers, folder: Path) -> None:
-    write_bytes(folder / SOURCE_TOKENIZER, tokenizers.source.proto)
-    write_bytes(folder / TARGET_TOKENIZER, tokenizers.target.proto)
+    for tokenizer, (model, vocabulary) in zip(tokenizers, _TOKENIZER_FILES, strict=True):
+        if isinstance(tokenizer, Vocabulary):
+            contents = {model: tokenizer.subwords, vocabulary: bytes(tokenizer)}
+        else:
+            contents = {model: bytes(tokenizer), vocabulary: None}
+        for name, content in contents.items():
+            remove(folder / name) if content is None else write_bytes(folder / name, content)
     if tokenizers.source.placeholders:
         words = "".join(f"{word}\n" for word in sorted(tokenizers.source.words))
         write_bytes(folder / SOURCE_WORDS, words.encode())
 
 
 def load_tokenizers(folder: Path, config: ModelConfig) -> Tokenizers:
-    def load(path: Path, is_source: bool, size: int) -> Tokenizer:
-        _require(path)
-        try:
-            tokenizer = Tokenizer(path.read_bytes(), is_source=is_source)
-        except RuntimeError:
-            raise ValueError(f"{path}: truncated or not a sentencepiece model") from None
-        if len(tokenizer) != size:
-            raise ValueError(f"{path}: has {len(tokenizer)} tokens, but {CONFIG} says {size}")
-        if is_source and tokenizer.placeholders:
-            _require(folder / SOURCE_WORDS)
-            tokenizer.words = frozenset(read_lines(folder / SOURCE_WORDS))
-        return tokenizer
-
-    tokenizers = Tokenizers(
-        load(folder / SOURCE_TOKENIZER, True, config.source_vocab_size),
-        load(folder / TARGET_TOKENIZER, False, config.target_vocab_size),
-    )
+    source = _load_tokenizer(folder, 0, config.source_vocab_size)
+    if source.placeholders:
+        _require(folder / SOURCE_WORDS)
+        source.words = frozenset(read_lines(folder / SOURCE_WORDS))
+    tokenizers = Tokenizers(source, _load_tokenizer(folder, 1, config.target_vocab_size))
     if (folder / CONFIG).exists():
         _check_sides(folder, tokenizers)
     return tokenizers
@@ -173,14 +169,33 @@ def _check_sides(folder: Path, tokenizers: Tokenizers) -> None:
             rows, per_token = translations.shape
             if rows == len(tokenizers.source):
                 swapped = look_swapped(tokenizers, translations.ids()[::per_token])
+    converted = isinstance(tokenizers.source, Vocabulary)
+    source, target = (files[converted] for files in _TOKENIZER_FILES)
     if swapped:
-        raise ValueError(f"{folder / SOURCE_TOKENIZER}: has been swapped with {TARGET_TOKENIZER}")
-    for side, name in ("source", SOURCE_TOKENIZER), ("target", TARGET_TOKENIZER):
+        raise ValueError(f"{folder / source}: has been swapped with {target}")
+    for side, name in ("source", source), ("target", target):
         if getattr(stored, side) not in (None, getattr(found, side)):
             raise ValueError(
                 f"{folder / name}: is not the tokenizer that the model was trained with, "
                 f"by the checksums in {CONFIG}"
             )
+
+
+def _load_tokenizer(folder: Path, side: int, size: int) -> BaseTokenizer:
+    """A converted model has a vocabulary, and its sentencepiece model, if any, only splits text."""
+    model, vocabulary = (folder / name for name in _TOKENIZER_FILES[side])
+    _require(path := vocabulary if vocabulary.exists() else model)
+    tokenizer: BaseTokenizer
+    try:
+        if path == model:
+            tokenizer = Tokenizer(model.read_bytes(), is_source=side == 0)
+        else:
+            tokenizer = Vocabulary.load(vocabulary, model)
+    except RuntimeError:
+        raise ValueError(f"{model}: truncated or not a sentencepiece model") from None
+    if len(tokenizer) != size:
+        raise ValueError(f"{path}: has {len(tokenizer)} tokens, but {CONFIG} says {size}")
+    return tokenizer
 
 
 def save_shortlist(shortlist: Shortlist, folder: Path) -> None:

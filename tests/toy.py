@@ -11,6 +11,7 @@ from cover_fast import ModelConfig, Seq2Seq, TrainingConfig
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NUMBER_MODEL = FIXTURES / "model-v1"
+OPENNMT = FIXTURES / "opennmt"
 COMMAND = [sys.executable, "-m", "cover_fast"]
 END = 3
 NUMBERS = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}

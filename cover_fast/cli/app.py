@@ -13,7 +13,7 @@ import typer
 
 from cover_fast import __version__
 from cover_fast.backend import BackendError
-from cover_fast.cli import evaluate, info, shortlist, table, train, translate
+from cover_fast.cli import convert, evaluate, info, shortlist, table, train, translate
 from cover_fast.cli.flags import repeat_flags
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -21,6 +21,7 @@ for command in (
     train.train,
     translate.translate,
     translate.score,
+    convert.convert,
     shortlist.shortlist,
     evaluate.evaluate,
     evaluate.plot,

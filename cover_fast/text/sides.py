@@ -14,7 +14,7 @@ _ENOUGH = 8  # tokens that translate as themselves, to settle the matter
 
 
 def checksums_of(tokenizers: Tokenizers) -> Checksums:
-    source, target = (f"{zlib.crc32(tokenizer.proto):08x}" for tokenizer in tokenizers)
+    source, target = (f"{zlib.crc32(bytes(tokenizer)):08x}" for tokenizer in tokenizers)
     return Checksums(source=source, target=target)
 
 

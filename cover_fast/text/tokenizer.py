@@ -6,7 +6,8 @@ import re
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -20,7 +21,7 @@ from cover_fast.text.placeholders import PLACEHOLDERS
 KINDS = {"subword": "bpe", "word": "word", "char": "char", "letter": "char"}
 
 # Sentencepiece writes a space as U+2581, so a real U+2581 travels as a noncharacter.
-SPACE_MARK, _STAND_IN = "\u2581", "\ufdd0"
+SPACE_MARK, STAND_IN = "\u2581", "\ufdd0"
 
 # What word processors make of plain punctuation. As bytes, these derail a model.
 _TYPOGRAPHIC = {'"': "\u201c\u201d\u201e", "'": "\u2018", "-": "\u2013\u2014", "...": "\u2026"}
@@ -46,7 +47,7 @@ def readable(pieces: Sequence[str]) -> list[str]:
     for piece in pieces:
         if byte := re.fullmatch("<0x(..)>", piece):
             piece = decoder.decode(bytes.fromhex(byte[1]))
-        text = piece.replace(SPACE_MARK, " ").replace(_STAND_IN, SPACE_MARK)
+        text = piece.replace(SPACE_MARK, " ").replace(STAND_IN, SPACE_MARK)
         labels.append(("·" if text[:1].isalnum() and not space else "") + text.strip())
         space = text.endswith(" ") or (space and not text)
     return labels
@@ -55,7 +56,7 @@ def readable(pieces: Sequence[str]) -> list[str]:
 def _prepare(text: str, is_source: bool) -> bytes:
     if text.isascii() and text.isprintable():  # sentencepiece drops the extra spaces itself
         return text.encode()
-    text = clean(text).replace(SPACE_MARK, _STAND_IN)
+    text = clean(text).replace(SPACE_MARK, STAND_IN)
     return (text.replace("\u2019", "'") if is_source else text).encode()
 
 
@@ -79,16 +80,54 @@ def _normalization(kind: str, folds_case: bool) -> Iterator[dict[str, str]]:
         yield {"normalization_rule_tsv": str(path)}
 
 
-class Tokenizer:
+class BaseTokenizer(ABC):
     """Turns one side's text into ids and back.
 
     If it was trained to protect spans, `placeholders` has the id of each placeholder, and a
     source's `words` are those that the model has learned to translate.
     """
 
+    placeholders: Mapping[str, int] = {}
+    words = frozenset[str]()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __bytes__(self) -> bytes:
+        """The file that fixes its ids."""
+
+    @abstractmethod
+    def encode_all(self, texts: Iterable[str]) -> list[list[int]]: ...
+
+    @abstractmethod
+    def decode_all(self, sentences: list[list[int]]) -> list[str]: ...
+
+    @abstractmethod
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """The tokens as strings, in which `SPACE_MARK` starts a word."""
+
+    @abstractmethod
+    def invisible(self) -> list[int]:
+        """The tokens of which a blank line can be made."""
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of `text`, without the end token."""
+        return self.encode_all([text])[0]
+
+    def ended(self, ids: Sequence[int]) -> list[int]:
+        """A source as `Engine` takes it."""
+        return [*ids, END]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.decode_all([list(ids)])[0]
+
+
+class Tokenizer(BaseTokenizer):
+    """That of a model trained here: a sentencepiece model, whose ids are the model's."""
+
     def __init__(self, proto: bytes, *, is_source: bool) -> None:
         self.proto, self.is_source = proto, is_source
-        self.words = frozenset[str]()
         self._model = sentencepiece.SentencePieceProcessor()
         self._model.LoadFromSerializedProto(proto)
         ids = {mask: self._model.piece_to_id(SPACE_MARK + mask) for mask in PLACEHOLDERS}
@@ -150,12 +189,11 @@ class Tokenizer:
     def __len__(self) -> int:
         return self._model.get_piece_size()
 
+    def __bytes__(self) -> bytes:
+        return self.proto
+
     def _has(self, piece: str) -> bool:
         return self._model.piece_to_id(piece) != UNKNOWN
-
-    def encode(self, text: str) -> list[int]:
-        """The ids of `text`, without the end token."""
-        return self.encode_all([text])[0]
 
     def encode_all(self, texts: Iterable[str]) -> list[list[int]]:
         plain = (text if text.isascii() else text.translate(self._plainer) for text in texts)
@@ -166,26 +204,19 @@ class Tokenizer:
                 encoded[i] = [x for word in prepared[i].split() for x in self._model.encode(word)]
         return encoded
 
-    def ended(self, ids: Sequence[int]) -> list[int]:
-        """A source as `Engine` takes it."""
-        return [*ids, END]
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return self.decode_all([list(ids)])[0]
-
     def decode_all(self, sentences: list[list[int]]) -> list[str]:
         texts = iter(_each(self._model.decode, [ids for ids in sentences if ids]))
-        return [clean(next(texts).replace(_STAND_IN, SPACE_MARK)) if x else "" for x in sentences]
+        return [clean(next(texts).replace(STAND_IN, SPACE_MARK)) if x else "" for x in sentences]
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return [self._model.id_to_piece(i) for i in ids]
 
     def invisible(self) -> list[int]:
-        """The tokens of which a blank line can be made: spaces, and bytes."""
+        """Spaces, and bytes."""
         ids = range(END + 1, len(self))
         return [i for i in ids if self._model.is_byte(i) or not self.decode([i])]
 
 
 class Tokenizers(NamedTuple):
-    source: Tokenizer
-    target: Tokenizer
+    source: BaseTokenizer
+    target: BaseTokenizer

@@ -62,7 +62,7 @@ class Encoder:
                 self.dropped[f"with a side of over {self.max_length} tokens"] += 1
             else:
                 self.kept += 1
-                yield pair, [*source, END], [*target, END]
+                yield pair, self.tokenizers.source.ended(source), [*target, END]
         if not self.kept:
             raise ValueError(f"no pair is left of {self}")
 
