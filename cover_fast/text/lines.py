@@ -50,13 +50,13 @@ def read_parallel(paths: Sequence[StrPath], encoding: str) -> Iterator[tuple[str
         yield row
 
 
-def read_text(path: StrPath, encoding: str) -> Iterator[str]:
+def read_text(path: StrPath, encoding: str, newline: str | None = "\n") -> Iterator[str]:
     """All of the text, in parts: a line with its ending, or a piece of a line that is too long."""
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
     except LookupError:
         raise ValueError(f"--encoding {encoding}: no such text encoding") from None
-    return _parts(io.TextIOWrapper(open_bytes(path), encoding, newline="\n"), path)
+    return _parts(io.TextIOWrapper(open_bytes(path), encoding, newline=newline), path)
 
 
 def as_lines(parts: Iterable[str], name: str) -> Iterator[str]:

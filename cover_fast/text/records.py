@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from cover_fast.files import StrPath
 from cover_fast.text.columns import Column, Pair, Reading, choose, reading, take_sample
 from cover_fast.text.lines import as_lines, name_of, read_text
 
-MAX_ARRAY_BYTES = 100_000_000  # an array is held in memory whole
+MAX_ARRAY_BYTES = 250_000_000  # an array is held in memory whole
 
 Record = dict[str, Any] | None  # None for a blank line
 
@@ -25,7 +26,8 @@ def read_json(path: StrPath, encoding: str, languages: Sequence[str] | None) -> 
     head = take_sample(parts, len)
     is_array = _ARRAY.match(next((part for part in head if part.strip()), ""))
     where = f"{file}, {'item' if is_array else 'line'}"
-    records = (_items if is_array else _lines)(chain(head, parts), file)
+    parts = chain(head, parts)
+    records = _items(_whole(parts, path), file) if is_array else _lines(parts, file)
 
     sample = take_sample(records, lambda record: len(str(record)))
     filled = [record for record in sample if record is not None]
@@ -53,17 +55,22 @@ def _lines(parts: Iterable[str], file: str) -> Iterator[Record]:
             ) from None
 
 
-def _items(parts: Iterable[str], file: str) -> Iterator[Record]:
-    text = bytearray()
+def _whole(parts: Iterable[str], path: StrPath) -> str:
+    """A compressed file's size is known only as it is read."""
+    text, stored = bytearray(), Path(path).stat().st_size
     for part in parts:
         text += part.encode()
-        if len(text) > MAX_ARRAY_BYTES:
+        if stored > MAX_ARRAY_BYTES or len(text) > MAX_ARRAY_BYTES:
             raise ValueError(
-                f"{file}: a JSON array is limited to {MAX_ARRAY_BYTES // 10**6} MB; "
+                f"{path}: a JSON array is limited to {MAX_ARRAY_BYTES // 10**6} MB; "
                 "JSON Lines, with one object a line, has no limit"
             )
+    return text.decode()
+
+
+def _items(text: str, file: str) -> Iterator[Record]:
     try:
-        items = _DECODER.decode(text.decode())
+        items = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{file}: not valid JSON ({error})") from None
     for number, item in enumerate(items, start=1):

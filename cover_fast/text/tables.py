@@ -1,6 +1,7 @@
 """Pairs from TSV and CSV files."""
 
 import csv
+import logging
 import math
 import re
 from collections import Counter
@@ -11,7 +12,7 @@ from itertools import chain
 from cover_fast.files import StrPath
 from cover_fast.text.columns import Pair, Reading, choose, columns_of, reading, take_sample
 from cover_fast.text.headers import find_header
-from cover_fast.text.lines import name_of, read_lines
+from cover_fast.text.lines import as_lines, name_of, read_lines, read_text
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
 
@@ -19,13 +20,16 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _NUMBER = re.compile(r"[-+\d.,eE]*")
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas"}
 
+log = logging.getLogger(__name__)
+
 
 def read_tsv(path: StrPath, encoding: str, languages: Sequence[str] | None) -> Reading:
     return _read(read_lines(path, encoding), "\t", name_of(path), languages)
 
 
 def read_csv(path: StrPath, encoding: str, languages: Sequence[str] | None) -> Reading:
-    lines, file = read_lines(path, encoding), name_of(path)
+    file = name_of(path)
+    lines = as_lines(read_text(path, encoding, newline=None), file)  # a CR ends a row on old Macs
     sample = take_sample(lines, len)
     return _read(chain(sample, lines), _separator(sample, file), file, languages)
 
@@ -112,12 +116,16 @@ def _read(
     width = max(map(len, header), default=0) or _commonest(map(len, data))
 
     def pairs() -> Iterator[Pair]:
+        warned = False
         for number, cells in chain((row for row in sample if row[0] > start), rows):
-            if len(cells) > width and separator != "\t" and any(map(str.strip, cells[width:])):
-                raise ValueError(
-                    f"{file}, line {number}: has {len(cells)} cells, and the table {width} "
-                    f"columns; a cell with {separator!r} in it must be in double quotes"
-                )
+            if len(cells) > width and not warned and any(map(str.strip, cells[width:])):
+                excess = f"{file}, line {number}: has {len(cells)} cells, in a table of {width}"
+                if separator != "\t":
+                    raise ValueError(
+                        f"{excess}; a cell with {separator!r} must be in double quotes"
+                    )
+                log.warning("%s; a tab within a sentence cuts it short", excess)
+                warned = True
             if len(cells) > source and len(cells) > target:
                 # Files that were joined repeat their header.
                 yield ("", "") if cells in header else (cells[source], cells[target])
@@ -136,7 +144,7 @@ def _commonest(widths: Iterable[int]) -> int:
 
 def _lacks(separator: str, columns: int) -> str:
     message = f"needs a source and a target, between {_SEPARATORS[separator]}"
-    if columns < 2:
+    if columns < 2 and separator == "\t":
         return (
             f"{message}; other forms are known by a name that ends in .csv, .json, .jsonl or .tmx"
         )

@@ -101,6 +101,16 @@ def test_csv_as_spreadsheets_save_it(tmp_path, separator, quoting, header):
     assert list(corpus(tmp_path, "a.csv", f"\ufeff{text.getvalue()}")) == pairs
 
 
+def test_csv_with_the_line_ends_of_old_macs(tmp_path):
+    assert list(corpus(tmp_path, "a.csv", "en,de\rone,eins\r")) == [("one", "eins")]
+
+
+def test_the_first_row_with_a_stray_tab_is_named(tmp_path, caplog):
+    assert len(list(corpus(tmp_path, "a.tsv", TSV + "a\tb\tc\n" * 2))) == 5
+    [warning] = caplog.messages
+    assert "a.tsv, line 4: has 3 cells, in a table of 2" in warning
+
+
 def test_commas_in_every_cell_between_semicolons(tmp_path):
     text = "Yes, sir;Ja, Herr\nNo, madam;Nein, Frau\n"
     assert list(corpus(tmp_path, "a.csv", text))[1] == ("No, madam", "Nein, Frau")
@@ -128,8 +138,11 @@ def test_a_json_array_may_be_one_long_line_but_has_a_limit(tmp_path, monkeypatch
     text = json.dumps([{"en": "one " * 500, "de": "eins"}] * 1000)
     assert len(list(corpus(tmp_path, "a.json", text))) == 1000
     monkeypatch.setattr(records, "MAX_ARRAY_BYTES", 1_000_000)
-    with pytest.raises(ValueError, match=r"a.json: a JSON array is limited to 1 MB; JSON Lines"):
-        list(corpus(tmp_path, "a.json", text))
+    for name in "a.json", "a.json.gz":
+        with pytest.raises(
+            ValueError, match=f"{name}: a JSON array is limited to 1 MB; JSON Lines"
+        ):
+            list(corpus(tmp_path, name, text))
 
 
 def test_json_has_null_for_a_blank_and_numbers_as_they_are_written(tmp_path):
