@@ -42,6 +42,8 @@ def _blanked(text: str, spans: Sequence[Span]) -> Iterator[str]:
     for start, end, kind, *_ in spans:
         if kind is Kind.NUMBER:
             blank = "1" * (end - start)
+        elif text[start:end].isalpha():  # it may be an abbreviation
+            blank = text[start:end]
         elif kind in (Kind.NAME, Kind.TERM):
             blank = "X".ljust(end - start, "y")
         else:

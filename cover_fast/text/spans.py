@@ -4,6 +4,7 @@ Every pattern either is anchored at the start of the run that it scans, or stops
 attempt would start. So a line takes time in proportion to its length.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -38,13 +39,15 @@ _NUMBER = rf"""
     {_PRINTF}[diufeg]
   | (?:(?<![^\s(])[-+\u2212\#.])? [$\u20ac\u00a3\u00a5]?
     (?:(?<![A-Za-z])(?:[A-Z][A-Za-z]*+-|[A-Za-z]++))?
-    \d++ (?:[A-Za-z]++|[.,:/'\u2013-]?\d++|[ \u00a0\u202f]\d{{3}}(?!\d))*+ (?:%(?![\w%])|[$\u20ac])?
+    \d++ (?:[A-Za-z]++|[.,:/'\u2013-]?\d++|[ \u00a0\u202f]\d{{3}}(?!\d))*+
+    (?:%(?![\w%])|[$\u20ac]|\u00b0[CF]?)?
 """
-_SPAN = re.compile(
-    rf"""(?P<tag>{_TAG}) | (?P<mark>{_MARK}) | (?P<name>{_FIELD}|{_ADDRESS}) | (?P<number>{_NUMBER})
-      | (?P<bracket>[()\[\]]) | (?P<symbol>[#$%&*+/<=>@\\^_`{{|}}~])""",
-    re.VERBOSE,
-)
+# A run of one symbol, but for the last of them, which may start something else.
+_SYMBOLS = r"(?P<one>[\#$%&*+/<=>@\\^_`{|}~]) (?:(?P=one)(?=(?P=one)))*+"
+_SPAN = rf"""
+    (?P<tag>{_TAG}) | (?P<mark>{_MARK}) | (?P<name>{_FIELD}|{_ADDRESS}) | (?P<number>{_NUMBER})
+      | (?P<bracket>[()\[\]]) | (?P<symbol>{_SYMBOLS})
+"""
 _KINDS = {"mark": Kind.MARK, "symbol": Kind.MARK, "name": Kind.NAME, "number": Kind.NUMBER}
 _HINT = re.compile(r"[^A-Za-z ,.?!'\"-]|\.[a-z]|--")  # no span lacks one of these
 _TAG_NAME = re.compile(r"[\w:.-]+")
@@ -64,11 +67,16 @@ class Span(NamedTuple):
     replacement: str | None = None
 
 
+@functools.cache
+def _pattern() -> re.Pattern[str]:
+    return re.compile(_SPAN, re.VERBOSE)
+
+
 def find_spans(text: str) -> Iterator[Span]:
     """Numbers, links, addresses, paths, format fields, tags, emoji and symbols, in their order."""
     if not _HINT.search(text):
         return
-    for match in _SPAN.finditer(text):
+    for match in _pattern().finditer(text):
         found = match[0]
         if match.lastgroup == "bracket":
             kind = Kind.OPEN if found in "([" else Kind.CLOSE

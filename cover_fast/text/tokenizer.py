@@ -111,6 +111,9 @@ class BaseTokenizer(ABC):
     def invisible(self) -> list[int]:
         """The tokens of which a blank line can be made."""
 
+    def has(self, piece: str) -> bool:
+        return piece in self.pieces(range(len(self)))
+
     def encode(self, text: str) -> list[int]:
         """The ids of `text`, without the end token."""
         return self.encode_all([text])[0]
@@ -136,9 +139,9 @@ class Tokenizer(BaseTokenizer):
             ord(mark): plain
             for plain, marks in _TYPOGRAPHIC.items()
             for mark in marks
-            if is_source and self._has(plain[0]) and not self._has(mark)
+            if is_source and self.has(plain[0]) and not self.has(mark)
         }
-        self._plainer |= {i: x for i, x in LAYOUT.items() if is_source and not self._has(chr(i))}
+        self._plainer |= {i: x for i, x in LAYOUT.items() if is_source and not self.has(chr(i))}
 
     @classmethod
     def train(
@@ -192,7 +195,7 @@ class Tokenizer(BaseTokenizer):
     def __bytes__(self) -> bytes:
         return self.proto
 
-    def _has(self, piece: str) -> bool:
+    def has(self, piece: str) -> bool:
         return self._model.piece_to_id(piece) != UNKNOWN
 
     def encode_all(self, texts: Iterable[str]) -> list[list[int]]:

@@ -1,177 +1,230 @@
 """Text in, text out."""
 
 import functools
-import logging
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
-
-import torch
+from typing import TYPE_CHECKING, Any, Self
 
 from cover_fast import store
-from cover_fast.config import END
 from cover_fast.decoding.engine import Engine
-from cover_fast.decoding.hypothesis import Hypothesis
 from cover_fast.files import StrPath
-from cover_fast.ops.devices import checked_device
+from cover_fast.settings import TextSettings
 from cover_fast.text.lines import check_size
-from cover_fast.text.tokenizer import SPACE_MARK, Tokenizers
+from cover_fast.text.tokenizer import Tokenizers
+from cover_fast.translation.glossary import Glossary
+from cover_fast.translation.lines import MAX_LINE_TOKENS, Lines, Reader, warn_of_pieces
+from cover_fast.translation.result import Translation, best_combinations, mean_score
+from cover_fast.translation.searching import Searcher
 
-MAX_LINE_TOKENS = 1000
-_PIECE_TOKENS = 100
+if TYPE_CHECKING:
+    import torch
 
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Translation(Hypothesis):
-    """A `Hypothesis` with its `text`.
-
-    `target_pieces` and `source_pieces` are the tokens as strings, end tokens included. They label
-    the rows and the columns of `attention`.
-    """
-
-    text: str
-    source_pieces: list[str] = field(repr=False)
-    target_pieces: list[str] = field(repr=False)
+Terms = Mapping[str, str]
 
 
 class Translator:
     """A model with its tokenizers. Make one with `Translator.load`.
 
-    Threads may share it. Another process that is sent one loads the same folder again.
+    Threads may share it. Another process that is sent one loads the same folder again, once.
 
     A blank text gives a blank translation, and no other text does. A text of over 1,000 tokens is
     taken in pieces, with a warning in the log, and one of over 1 MB is refused. Messages count the
     texts from `first_line`.
+
+    Attributes:
+        engine: the search on token ids.
+        tokenizers: `source` and `target`, each with `encode`, `decode` and `pieces`.
     """
 
-    def __init__(self, engine: Engine, tokenizers: Tokenizers) -> None:
-        self.engine, self._tokenizers = engine, tokenizers
-        self._reload: Callable[[], Self] | None = None
+    def __init__(
+        self, engine: Engine, tokenizers: Tokenizers, *, settings: TextSettings | None = None
+    ) -> None:
+        self.engine, self.tokenizers = engine, tokenizers
+        self._reader = Reader(tokenizers, settings or TextSettings())
+        self._searcher = Searcher(engine, tokenizers)
+        self._glossary: Glossary | None = None
+        self._origin: tuple[Any, ...] | None = None
 
     @classmethod
     def load(
         cls,
-        folder: StrPath | None = None,
+        folder: StrPath | Sequence[StrPath] | None = None,
         *,
-        precision: str = "float32",
-        shortlist: bool = False,
-        device: torch.device | str = "cpu",
+        precision: str | None = None,
+        shortlist: bool | None = None,
+        device: "torch.device | str" = "cpu",
+        threads: int | None = None,
+        fast: bool = False,
+        split_sentences: bool | None = None,
+        glossary: Terms | None = None,
     ) -> Self:
-        """The model in `folder`, or the bundled English-German one.
+        """The model in `folder`, the ensemble of several, or the bundled English-German model.
 
-        `precision` is as for `Engine`. With `shortlist`, searches use the folder's shortlist.
+        Args:
+            precision: as for `Engine`; by default `float32`.
+            shortlist: whether searches use the folder's shortlist; by default not.
+            threads: how many the CPU engine uses, as for `Engine`.
+            fast: chooses the fastest settings that cost little quality, where none are given.
+            split_sentences, glossary: as for `search`, for every call that gives none itself.
         """
-        folder, device = (
-            Path(store.BUNDLED_MODEL if folder is None else folder),
-            checked_device(device),
-        )
-        config = store.load_config(folder)
-        tokenizers = store.load_tokenizers(folder, config)
-        listed = store.load_shortlist(folder, config) if shortlist else None
-        model = store.load_model(folder).to(device)
-        translator = cls(Engine(model, precision=precision, shortlist=listed), tokenizers)
-        translator._reload = functools.partial(
-            cls.load, folder.resolve(), precision=precision, shortlist=shortlist, device=device
-        )
+        given = store.BUNDLED_MODEL if folder is None else folder
+        folders = [Path(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)]
+        tokenizers = _shared_tokenizers(folders)
+        options: dict[str, Any] = {"precision": precision, "shortlist": shortlist, "fast": fast}
+        options |= {"device": device, "threads": threads}
+        settings = store.load_settings(folders[0]).text
+        if split_sentences is not None:
+            settings = replace(settings, split_sentences=split_sentences)
+        translator = cls(Engine.load(folders, **options), tokenizers, settings=settings)
+        translator._glossary = translator._checked_glossary(glossary)
+
+        options |= {"split_sentences": split_sentences}
+        paths = tuple(path.resolve() for path in folders)
+        # A worker must not go on with weights that training has since replaced.
+        written = tuple((path / store.WEIGHTS).stat().st_mtime_ns for path in paths)
+        terms = tuple((glossary or {}).items())
+        translator._origin = cls, paths, tuple(options.items()), terms, written
         return translator
 
-    def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
-        if self._reload is None:
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._origin is None:
             raise TypeError("only a Translator that Translator.load has made can be pickled")
-        return self._reload, ()
+        return _loaded, self._origin
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
         """The best translation of each text. The options are those of `search`."""
-        return [found[0].text for found in self.search(texts, **options)]
+        lines = self._read("texts", texts, options)
+        best = (found[0].text for found in self._searcher.search(lines.jobs, options))
+        return [plan.joined(list(islice(best, len(plan.segments)))) for plan in lines.plans]
 
-    def search(
-        self, texts: Iterable[str], *, first_line: int = 1, **options: Any
-    ) -> list[list[Translation]]:
-        """The `n_best` translations of each text, best first. The options are `Engine.search`'s.
+    def search(self, texts: Iterable[str], **options: Any) -> list[list[Translation]]:
+        """The `n_best` translations of each text, best first, and each with a text of its own.
 
-        A text that is blank, or is taken in pieces, has one translation.
+        A text with nothing to translate has one. The options are those of `Engine.search`, and:
+
+        Args:
+            split_sentences: whether to go sentence by sentence; by default as the folder says.
+            glossary: terms and the translations that they must get, for a model with placeholders.
+            target_prefixes: for each text, None or the text with which its translations start.
+            first_line: the number that the first text has in messages.
         """
-        lines = []
-        for number, text in enumerate(_checked("texts", texts, first_line), start=first_line):
-            ids = self._tokenizers.source.encode(text)
-            if len(ids) > MAX_LINE_TOKENS:
-                _warn_of_pieces(number, len(ids))
-                lines.append(list(self._cut(ids)))
+        lines, results = self._read("texts", texts, options), []
+        found = iter(self._searcher.search(lines.jobs, options))
+        for i, plan in enumerate(lines.plans):
+            candidates = list(islice(found, len(plan.segments)))
+            if len(candidates) == 1:
+                ways = [(x.hypothesis.score, [x]) for x in candidates[0]]
             else:
-                lines.append([ids] if ids else [])
-        found = iter(self._search([[*ids, END] for line in lines for ids in line], options))
-        penalty = options.get("length_penalty", 1.0)
-        grouped = (list(islice(found, len(line))) for line in lines)
-        return [
-            parts[0] if len(parts) == 1 else [_joined([part[0] for part in parts], penalty)]
-            for parts in grouped
-        ]
+                ways = best_combinations(candidates, options.get("n_best", 1))
+            by_text: dict[str, Translation] = {}
+            for score, chosen in ways:
+                translation = lines.translation(i, chosen, score, self._searcher)
+                by_text.setdefault(translation.text, translation)
+            results.append(list(by_text.values()))
+        return results
+
+    def sample(
+        self,
+        sources: Iterable[str],
+        *,
+        count: int = 1,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        **options: Any,
+    ) -> list[list[Translation]]:
+        """`count` translations of each source, drawn at random as `Engine.sample` describes.
+
+        With a `seed`, a source's draws depend only on its number, counted from `first_line`. The
+        other options are those of `search` that do not concern the beam.
+        """
+        lines, results = self._read("sources", sources, options), []
+        lines.number_streams()
+        options |= {"count": count, "temperature": temperature, "top_k": top_k, "top_p": top_p}
+        found = iter(self._searcher.sample(lines.jobs, options | {"seed": seed}))
+        for i, plan in enumerate(lines.plans):
+            candidates = list(islice(found, len(plan.segments)))
+            draws = [[drawn[n] for drawn in candidates] for n in range(count)]
+            results.append([lines.translation(i, x, mean_score(x), self._searcher) for x in draws])
+        return results
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], *, first_line: int = 1
     ) -> list[float]:
-        """log p(target | source) for each pair: the natural logarithm, summed over tokens."""
+        """log p(target | source) for each pair: the natural logarithm, summed over tokens.
+
+        A pair is not split into sentences. Spans that both sides share count as one token each.
+        """
         sources = _checked("sources", sources, first_line)
         targets = _checked("targets", targets, first_line)
         if len(sources) != len(targets):
             raise ValueError(f"there are {len(sources)} sources, but {len(targets)} targets")
         counts, source_ids, target_ids = [], [], []
-        for number, pair in enumerate(zip(sources, targets, strict=True), start=first_line):
-            source, target = (t.encode(x) for t, x in zip(self._tokenizers, pair, strict=True))
+        pairs = self._reader.read_pairs(sources, targets)
+        for number, (source, target) in enumerate(pairs, start=first_line):
             longest = max(len(source), len(target), 1)
             counts.append(-(-longest // MAX_LINE_TOKENS))
             if counts[-1] > 1:
-                _warn_of_pieces(number, longest)
-            source_ids += [[*part, END] for part in _equal_parts(source, counts[-1])]
+                warn_of_pieces(number, longest)
+            source_ids += map(self.tokenizers.source.ended, _equal_parts(source, counts[-1]))
             target_ids += _equal_parts(target, counts[-1])
         scores = iter(self.engine.score(source_ids, target_ids))
         return [sum(islice(scores, count)) for count in counts]
 
-    def _search(self, sources: list[list[int]], options: dict[str, Any]) -> list[list[Translation]]:
-        def search(some: list[list[int]], **more: Any) -> list[list[Translation]]:
-            pairs = zip(some, self.engine.search(some, **options | more), strict=True)
-            found = ([self._with_text(source, h) for h in best] for source, best in pairs)
-            return [[translation for translation in best if translation.text] for best in found]
-
-        results = search(sources)
-        if blank := [i for i, best in enumerate(results) if not best]:
-            again = search(
-                [sources[i] for i in blank],
-                suppress_tokens=[*options.get("suppress_tokens", ()), *self._invisible],
-                min_length=max(options.get("min_length", 1), 1),
-            )
-            for i, best in zip(blank, again, strict=True):
-                results[i] = best
-        return results
-
-    @functools.cached_property
-    def _invisible(self) -> list[int]:
-        return self._tokenizers.target.invisible()
-
-    def _with_text(self, source: list[int], hypothesis: Hypothesis) -> Translation:
-        target = self._tokenizers.target
-        return Translation(
-            **vars(hypothesis),
-            text=target.decode(hypothesis.tokens),
-            source_pieces=self._tokenizers.source.pieces(source),
-            target_pieces=target.pieces(hypothesis.tokens + [END] * hypothesis.finished),
+    def _read(self, name: str, texts: Iterable[str], options: dict[str, Any]) -> Lines:
+        """Takes the options that concern text out of `options`, and leaves the engine's."""
+        first_line, glossary = options.pop("first_line", 1), options.pop("glossary", None)
+        texts, prefixes = _checked(name, texts, first_line), options.pop("target_prefixes", None)
+        if prefixes is not None:
+            prefixes = prefixes if isinstance(prefixes, str) else [x or "" for x in prefixes]
+            prefixes = _checked("target_prefixes", prefixes, first_line)
+            if len(prefixes) != len(texts):
+                raise ValueError(
+                    f"there are {len(texts)} {name}, but {len(prefixes)} target_prefixes"
+                )
+        return self._reader.read(
+            texts,
+            first_line=first_line,
+            prefixes=prefixes,
+            split=options.pop("split_sentences", None),
+            glossary=self._glossary if glossary is None else self._checked_glossary(glossary),
         )
 
-    def _cut(self, ids: list[int]) -> Iterator[list[int]]:
-        """Into sentences; and those that are too long, between words if there are any."""
-        pieces = self._tokenizers.source.pieces(ids)
-        start = word = 0
-        for i in range(1, len(ids)):
-            word = i if pieces[i].startswith(SPACE_MARK) else word
-            if (word == i and pieces[i - 1][-1] in ".!?") or i - start == _PIECE_TOKENS:
-                end = word if word > start else i
-                yield ids[start:end]
-                start = end
-        yield ids[start:]
+    def _checked_glossary(self, terms: Terms | None) -> Glossary | None:
+        if terms is None or terms == {}:
+            return None
+        if not self.tokenizers.source.placeholders:
+            raise ValueError(
+                "this model cannot use a glossary: it has no placeholders to carry the terms, "
+                "because it was trained without --protect"
+            )
+        return Glossary(terms)
+
+
+@functools.lru_cache(maxsize=8)
+def _loaded(
+    cls: type[Translator], folders: tuple[Path, ...], options: Any, terms: Any, written: object
+) -> Translator:
+    """What unpickles a translator. A pool sends one with every task."""
+    return cls.load(folders, glossary=dict(terms), **dict(options))
+
+
+def _shared_tokenizers(folders: list[Path]) -> Tokenizers:
+    if not folders:
+        raise ValueError("an ensemble needs at least one model folder")
+    first, *others = (store.load_tokenizers(path, store.load_config(path)) for path in folders)
+    for path, tokenizers in zip(folders[1:], others, strict=True):
+        for ours, theirs in zip(first, tokenizers, strict=True):
+            if ours.pieces(range(len(ours))) != theirs.pieces(range(len(theirs))):
+                raise ValueError(
+                    f"{folders[0]} and {path} have different vocabularies, "
+                    "which the models of an ensemble must share"
+                )
+    return first
 
 
 def _checked(name: str, texts: Iterable[str], first_line: int) -> list[str]:
@@ -183,30 +236,10 @@ def _checked(name: str, texts: Iterable[str], first_line: int) -> list[str]:
     for i, text in enumerate(texts):
         if not isinstance(text, str):
             raise TypeError(f"{name}[{i}] must be a str, got {type(text).__name__}")
-        check_size(text, f"line {first_line + i}")
+        if len(text) > MAX_LINE_TOKENS:
+            check_size(text, f"line {first_line + i}")
     return texts
-
-
-def _warn_of_pieces(number: int, tokens: int) -> None:
-    log.warning("line %d has %d tokens, over %d: taken in pieces", number, tokens, MAX_LINE_TOKENS)
 
 
 def _equal_parts(ids: list[int], count: int) -> list[list[int]]:
     return [ids[len(ids) * i // count : len(ids) * (i + 1) // count] for i in range(count)]
-
-
-def _joined(parts: list[Translation], length_penalty: float) -> Translation:
-    log_prob = sum((part.log_prob for part in parts), 0.0)
-    target_pieces = [piece for part in parts for piece in part.target_pieces]
-    maps = [part.attention for part in parts if part.attention is not None]
-    return Translation(
-        tokens=[token for part in parts for token in part.tokens],
-        log_prob=log_prob,
-        score=log_prob / max(len(target_pieces), 1) ** length_penalty,
-        finished=all(part.finished for part in parts),
-        # The map of a very long line would be almost all zeros, and larger than memory.
-        attention=torch.block_diag(*maps) if maps and len(target_pieces) <= 5000 else None,
-        text=" ".join(part.text for part in parts),
-        source_pieces=[piece for part in parts for piece in part.source_pieces],
-        target_pieces=target_pieces,
-    )

@@ -56,9 +56,10 @@ def test_the_input_is_not_overwritten_under_any_name(translate):
     assert "five one" in Path("in").read_text()
 
 
-def test_the_model_is_not_overwritten(translate):
+def test_the_model_is_not_overwritten(run, translate):
     weights = shutil.copytree(NUMBER_MODEL, Path("model")) / "model.safetensors"
-    assert translate("in", "--model", "model", "--output", weights).fails_with("file of the model")
+    result = run("translate", "in", "--model", "model", "--output", weights)
+    assert result.fails_with("file of the model")
     assert weights.read_bytes() == (NUMBER_MODEL / weights.name).read_bytes()
 
 
