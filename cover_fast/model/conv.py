@@ -1,5 +1,6 @@
 """Residual convolutions over a sequence."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from cover_fast import ops
 from cover_fast.config import check_activation
+from cover_fast.ops.conv import packed_conv_stack
 
 
 class Convolutions(nn.ModuleList):
@@ -35,7 +37,21 @@ class Convolutions(nn.ModuleList):
         for conv in self:
             conv.reset_parameters()
 
-    def forward(self, x: Tensor, lengths: Tensor | Sequence[int] | None, activation: str) -> Tensor:
+    def start_near_identity(self, activation: str) -> None:
+        """Shrinks fresh weights until the layers together change their input by well under 1%.
+
+        They are not set to zero, where ReLU passes no gradient.
+        """
+        conv: Any
+        for conv in self:
+            weight = conv.weight.detach().mul_(0.005 / len(self))
+            # Channels in opposite pairs, so that ReLU is open in one of each whatever the input.
+            weight[1::2] = -weight[:-1:2]
+            # A sigmoid is a half at zero, and small only far below it.
+            bias = math.log(3e-6 / len(self)) if activation == "sigmoid" else 0
+            nn.init.constant_(conv.bias, bias)
+
+    def forward(self, x: Tensor, lengths: Any, activation: str, *, packed: bool = False) -> Tensor:
         convs: list[Any] = list(self)
         for conv in convs:
             # Pruning and the older weight norms keep a plain tensor, which a hook makes anew before
@@ -43,6 +59,8 @@ class Convolutions(nn.ModuleList):
             if "weight" in conv.__dict__ or "bias" in conv.__dict__:
                 conv(x.new_empty(0, conv.in_channels, 1))
         weights, biases = [conv.weight for conv in convs], [conv.bias for conv in convs]
+        if packed:
+            return packed_conv_stack(x, weights, biases, lengths, activation)
         return ops.conv_stack(
             x, weights, biases, lengths, activation=activation, backend=self.backend
         )

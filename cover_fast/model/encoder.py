@@ -1,7 +1,7 @@
 """The convolutional-over-recurrent encoder."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -10,9 +10,21 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from cover_fast.model.conv import Convolutions
 from cover_fast.ops.arguments import check_shape, checked_lengths, is_autocasting, without_autocast
-from cover_fast.ops.lstm import State, run_packed
-from cover_fast.ops.recurrent import primitives_for
+from cover_fast.ops.lstm import State, has_kernel, packed_lstm
+from cover_fast.ops.packing import Packing
 from cover_fast.ops.reference import keep
+
+# The arguments of `nn.LSTM`, which it keeps as attributes.
+_OPTIONS = (
+    "input_size",
+    "hidden_size",
+    "num_layers",
+    "bias",
+    "batch_first",
+    "dropout",
+    "bidirectional",
+    "proj_size",
+)
 
 
 class CoveREncoder(nn.LSTM):
@@ -52,6 +64,40 @@ class CoveREncoder(nn.LSTM):
             self.output_size, conv_layers, kernel_size, activation, **factory
         )
 
+    @classmethod
+    def from_lstm(
+        cls, lstm: nn.LSTM, *, conv_layers: int = 3, kernel_size: int = 3, activation: str = "relu"
+    ) -> Self:
+        """A copy of a trained `lstm`, under convolutions that add almost nothing at first.
+
+        Its output starts within 1% of the LSTM's, so training goes on from where it was. The copy
+        has the LSTM's options, device, dtype and mode, and weights that were frozen stay frozen.
+        """
+        if not isinstance(lstm, nn.LSTM):
+            raise TypeError(f"lstm must be an nn.LSTM, got {type(lstm).__name__}")
+        if isinstance(lstm, CoveREncoder) and len(lstm.convs):
+            raise ValueError("lstm already has convolutions, which the copy would lose")
+        like = next(lstm.parameters())
+        encoder = cls(
+            **{name: getattr(lstm, name) for name in _OPTIONS},
+            device=like.device,
+            dtype=like.dtype,
+            conv_layers=conv_layers,
+            kernel_size=kernel_size,
+            activation=activation,
+        )
+        copies = dict(encoder.named_parameters(recurse=False))
+        with torch.no_grad():
+            # Pruning and the older weight norms bring their weight up to date only in a call.
+            if copies.keys() & vars(lstm).keys():
+                lstm(like.new_zeros(1, lstm.input_size))
+            for name, copy in copies.items():
+                weight = getattr(lstm, name)
+                copy.copy_(weight)
+                copy.requires_grad_(weight.requires_grad or not isinstance(weight, nn.Parameter))
+        encoder.convs.start_near_identity(activation)
+        return encoder.train(lstm.training)
+
     def reset_parameters(self) -> None:
         super().reset_parameters()
         if hasattr(self, "convs"):  # nn.LSTM's constructor comes here before they exist
@@ -76,15 +122,44 @@ class CoveREncoder(nn.LSTM):
             lengths: [B], from 0 to T, for a padded batch. The output is zero past each length, and
                 the states are those at each sentence's own end.
         """
-        if isinstance(input, PackedSequence):
-            if lengths is not None:
+        tokens = input.data if isinstance(input, PackedSequence) else input
+        if lengths is not None:
+            if isinstance(input, PackedSequence):
                 raise ValueError("lengths must be None for a PackedSequence, which has its own")
+            axes = "T" if input.dim() == 2 else "BT" if self.batch_first else "TB"
+            check_shape("input", input, *axes, self.input_size)
+            if isinstance(lengths, Tensor) and not input.is_meta:
+                lengths = lengths.cpu()  # packing needs them there
+            if input.dim() == 2:
+                lengths = torch.as_tensor(lengths, device="cpu").reshape(-1)
+        weight: Any = self.weight_hh_l0
+        if hx is not None:
+            hx = _checked_state(hx, weight)
+        if not has_kernel(self, tokens, weight, self.convs.backend):
+            return self._forward_in_torch(input, hx, lengths)
+
+        batch = Packing(input, lengths, self.batch_first)
+        if hx is not None:
+            for i, state in enumerate(hx):
+                expected: Any = self._state_shape(*batch.shape)[i]
+                self.check_hidden_size(state, expected, f"Expected hidden[{i}] size {{}}, got {{}}")
+            hx = batch.sort(hx[0]), batch.sort(hx[1])
+        x, (h, c) = packed_lstm(self, batch.rows.float(), batch.lengths, hx)
+        x = self.convs(x, batch.lengths, self.activation, packed=True)
+        return batch.unpack(x), (batch.unsort(h), batch.unsort(c))
+
+    def _forward_in_torch(
+        self,
+        input: Tensor | PackedSequence,
+        hx: State | None,
+        lengths: Tensor | Sequence[int] | None,
+    ) -> tuple[Any, State]:
+        """The same with torch's own LSTM, and the convolutions on a padded batch."""
+        if isinstance(input, PackedSequence):
             return self._forward_packed(input, hx)
 
         if input.dim() == 2 and lengths is not None:
-            check_shape("input", input, "T", self.input_size)
             batch_hx = None if hx is None else (hx[0][:, None], hx[1][:, None])
-            lengths = torch.as_tensor(lengths).reshape(-1)
             output, (h, c) = self._forward_padded(input[None], batch_hx, lengths)
             return output[0], (h[:, 0], c[:, 0])
 
@@ -92,7 +167,6 @@ class CoveREncoder(nn.LSTM):
             return x if self.batch_first or x.dim() != 3 else x.transpose(0, 1)
 
         if lengths is not None:
-            check_shape("input", input, *("BT" if self.batch_first else "TB"), self.input_size)
             output, state = self._forward_padded(flip(input), hx, lengths)
         else:
             output, state = self._recur(input, hx)
@@ -117,10 +191,10 @@ class CoveREncoder(nn.LSTM):
     ) -> tuple[Tensor, State]:
         """On `x` [B, T, input_size]."""
         batch, steps, _ = x.shape
-        if isinstance(lengths, Tensor) and not x.is_meta:
-            lengths = lengths.cpu()  # packing needs them there
         lengths = checked_lengths(lengths, batch, steps)
-        hx = self._zero_state(batch) if hx is None else hx
+        if hx is None:
+            h, c = map(next(self.parameters()).new_zeros, self._state_shape(batch))
+            hx = h, c
         if batch == 0 or steps == 0 or x.is_meta:
             return x.new_zeros(batch, steps, self.output_size), hx
 
@@ -136,24 +210,30 @@ class CoveREncoder(nn.LSTM):
         return self.convs(padded, lengths, self.activation), (h, c)
 
     def _recur(self, input: Tensor | PackedSequence, hx: State | None) -> tuple[Any, State]:
-        weight = self.weight_hh_l0
-        assert isinstance(weight, Tensor)
-        if not weight.is_cpu or weight.dtype != torch.float32:
-            return super().forward(input, hx)  # cuDNN serves on a GPU
-
-        # Under autocast the states stay float32: on many processors torch has no 16-bit LSTM.
-        if is_autocasting(weight.device):
-            input, hx = input.float(), None if hx is None else (hx[0].float(), hx[1].float())
-        if isinstance(input, PackedSequence) and input.data.is_cpu and not self.proj_size:
-            primitives = primitives_for(weight, self.convs.backend)
-            if primitives is not None and primitives.cpu is not None:
-                hx = self._zero_state(int(input.batch_sizes[0])) if hx is None else hx
-                return run_packed(primitives, self, input, hx)
-        with without_autocast(weight.device):
-            return super().forward(input, hx)
-
-    def _zero_state(self, batch: int) -> State:
         weight = next(self.parameters())
-        layers = self.num_layers * (2 if self.bidirectional else 1)
-        h = weight.new_zeros(layers, batch, self.proj_size or self.hidden_size)
-        return h, weight.new_zeros(layers, batch, self.hidden_size)
+        device = weight.device
+        # Autocast is kept out, since on many processors torch has no 16-bit LSTM, and on a GPU it
+        # would take float16 even where bfloat16 was asked for.
+        if is_autocasting(device) and (
+            weight.is_cpu or torch.get_autocast_dtype(device.type) != torch.float16
+        ):
+            with without_autocast(device):
+                return super().forward(input.to(weight.dtype), hx)
+        return super().forward(input, hx)
+
+    def _state_shape(self, *batch: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Of h and of c."""
+        leading = self.num_layers * (2 if self.bidirectional else 1), *batch
+        return (*leading, self.proj_size or self.hidden_size), (*leading, self.hidden_size)
+
+
+def _checked_state(hx: State, weight: Tensor) -> State:
+    """In the dtype of `weight`. Only under autocast may it come in another."""
+    if len(hx) != 2 or not all(isinstance(x, Tensor) for x in hx):
+        raise TypeError(f"hx must be a pair of tensors (h_0, c_0), got {type(hx).__name__}")
+    for x in hx:
+        if x.device != weight.device:
+            raise ValueError(f"hx must be on {weight.device} like the weights, got {x.device}")
+        if x.dtype != weight.dtype and not (x.is_floating_point() and is_autocasting(x.device)):
+            raise ValueError(f"hx must be {weight.dtype} like the weights, got {x.dtype}")
+    return hx[0].to(weight.dtype), hx[1].to(weight.dtype)

@@ -13,10 +13,12 @@ from cover_fast.ops.arguments import (
     check_one_device,
     check_shape,
     checked_lengths,
+    is_autocasting,
     unify,
     without_autocast,
 )
 from cover_fast.ops.autograd import reference_gradients
+from cover_fast.ops.packing import present
 
 
 def conv_stack(
@@ -72,6 +74,28 @@ def conv_stack(
     return x
 
 
+def packed_conv_stack(
+    x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor], lengths: Tensor, activation: str
+) -> Tensor:
+    """`conv_stack` on packed rows [N, C] (see `packing`), which only the CPU kernel takes."""
+    for weight, bias in zip(weights, biases, strict=True):
+        if is_autocasting(x.device):
+            weight, bias = weight.float(), bias.float()
+        wanted = x.requires_grad or weight.requires_grad or bias.requires_grad
+        training = wanted and torch.is_grad_enabled()
+        x, _ = libraries.CPU.ops.conv_layer.default(x, weight, bias, lengths, activation, training)
+    return x
+
+
+def _reference(x: Tensor, weight: Tensor, bias: Tensor, lengths: Any, activation: str) -> Tensor:
+    """On a padded batch or on packed rows."""
+    if x.dim() == 3:
+        return reference.conv_layer(x, weight, bias, lengths, activation)
+    places = present(lengths)
+    padded = x.new_zeros(*places.shape, x.size(1)).index_put((places,), x).transpose(0, 1)
+    return reference.conv_layer(padded, weight, bias, lengths, activation).transpose(0, 1)[places]
+
+
 def _checked_tensors(
     x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor]
 ) -> dict[str, Tensor]:
@@ -105,7 +129,7 @@ def register_rules(library: Any) -> None:
         grad_y: Tensor, slope: Tensor, x: Tensor, weight: Tensor, lengths: Any
     ) -> Any:
         check_one_device(grad_y, slope, x, weight, lengths)
-        return x.new_empty(x.shape), x.new_empty(weight.shape), x.new_empty(x.size(2))
+        return x.new_empty(x.shape), x.new_empty(weight.shape), x.new_empty(x.size(-1))
 
     def save(ctx: Any, inputs: Any, output: Any) -> None:
         x, weight, bias, lengths, ctx.activation, _ = inputs
@@ -119,7 +143,7 @@ def register_rules(library: Any) -> None:
             return (None,) * 6
         if torch.is_grad_enabled():
             grads = reference_gradients(
-                partial(reference.conv_layer, lengths=lengths, activation=ctx.activation),
+                partial(_reference, lengths=lengths, activation=ctx.activation),
                 (x, weight, bias),
                 (grad_y,),
             )

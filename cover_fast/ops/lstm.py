@@ -1,57 +1,135 @@
-"""An `nn.LSTM` run on a `PackedSequence` through the CPU kernels.
+"""An `nn.LSTM` on the CPU kernel: its layers, the op's definition and its autograd rule."""
 
-PyTorch's own path for packed input takes a weight gradient at every step.
-"""
+from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
 
-from cover_fast.ops.recurrent import LstmWeights, Primitives, lstm_layer
+from cover_fast.ops import kernels
+from cover_fast.ops.arguments import check_one_device, is_autocasting
+from cover_fast.ops.autograd import reference_gradients
+from cover_fast.ops.libraries import CPU
+from cover_fast.ops.packing import present
 
 State = tuple[Tensor, Tensor]
 
 
-def run_packed(
-    primitives: Primitives, lstm: nn.LSTM, packed: PackedSequence, hx: State
-) -> tuple[PackedSequence, State]:
-    x, sizes = packed.data, packed.batch_sizes.tolist()
-    lstm.check_forward_args(x, hx, packed.batch_sizes)
-    h_0, c_0 = lstm.permute_hidden(hx, packed.sorted_indices)
-    backwards = _reversal(packed.batch_sizes) if lstm.bidirectional else None
+def has_kernel(lstm: nn.LSTM, x: Tensor, weight: Tensor, backend: str | None) -> bool:
+    """Whether the kernel serves `lstm` on `x`. Torch's LSTM runs, or refuses, all the rest."""
+    return (
+        bool(kernels.KERNELS["lstm_layer"].get(x.device.type))
+        and weight.device == x.device
+        and weight.dtype == torch.float32
+        and (x.dtype == torch.float32 or (x.is_floating_point() and is_autocasting(x.device)))
+        and not lstm.proj_size
+        and kernels.choose("lstm_layer", weight, backend) is CPU.ops
+        and x.dim() in (2, 3)
+        and x.size(-1) == lstm.input_size
+    )
 
-    last_h: list[Tensor] = []
-    last_c: list[Tensor] = []
+
+def packed_lstm(
+    lstm: nn.LSTM, x: Tensor, lengths: Tensor, hx: State | None
+) -> tuple[Tensor, State]:
+    """The outputs and last states of `lstm` on the packed rows `x`, which are float32."""
+    suffixes = ("", "_reverse") if lstm.bidirectional else ("",)
+    last: list[list[Tensor]] = []
     for layer in range(lstm.num_layers):
-        x = F.dropout(x, lstm.dropout, lstm.training) if layer else x
+        if layer and lstm.training and lstm.dropout:
+            x = F.dropout(x, lstm.dropout)
         outputs = []
-        for suffix, order in [("", None), ("_reverse", backwards)][: 1 + lstm.bidirectional]:
-            weights, i = _weights(lstm, f"l{layer}{suffix}"), len(last_h)
-            y, h, c = lstm_layer(primitives, sizes, _reorder(x, order), h_0[i], c_0[i], weights)
-            outputs.append(_reorder(y, order))
-            last_h.append(h)
-            last_c.append(c)
-        x = torch.cat(outputs, dim=1)
-    state = lstm.permute_hidden((torch.stack(last_h), torch.stack(last_c)), packed.unsorted_indices)
-    return packed._replace(data=x), state
+        for suffix in suffixes:
+            first = (None, None) if hx is None else (hx[0][len(last)], hx[1][len(last)])
+            tensors = (*first, *_weights(lstm, f"l{layer}{suffix}"))
+            training = torch.is_grad_enabled() and any(
+                t is not None and t.requires_grad for t in (x, *tensors)
+            )
+            y, *state, _, _ = CPU.ops.lstm_layer.default(
+                x, lengths, *tensors, bool(suffix), training
+            )
+            outputs.append(y)
+            last.append(state)
+        x = torch.cat(outputs, dim=1) if lstm.bidirectional else outputs[0]
+    h_n, c_n = map(torch.stack, zip(*last, strict=True))
+    return x, (h_n, c_n)
 
 
-def _weights(lstm: nn.LSTM, layer: str) -> LstmWeights:
-    weight_ih, weight_hh = getattr(lstm, f"weight_ih_{layer}"), getattr(lstm, f"weight_hh_{layer}")
-    if not lstm.bias:
-        return LstmWeights(weight_ih, weight_hh, weight_hh.new_zeros(len(weight_hh)))
-    bias = getattr(lstm, f"bias_ih_{layer}") + getattr(lstm, f"bias_hh_{layer}")
-    return LstmWeights(weight_ih, weight_hh, bias)
+def _weights(lstm: nn.LSTM, layer: str) -> list[Tensor | None]:
+    """Read anew at each call, since a parametrization or `functional_call` may supply them."""
+    names = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"]
+    return [getattr(lstm, f"{name}_{layer}", None) for name in names]
 
 
-def _reorder(x: Tensor, order: Tensor | None) -> Tensor:
-    return x if order is None else x.index_select(0, order)
+def reference(
+    x: Tensor,
+    h: Tensor | None,
+    c: Tensor | None,
+    weight_ih: Tensor,
+    weight_hh: Tensor,
+    bias_ih: Tensor | None,
+    bias_hh: Tensor | None,
+    *,
+    lengths: Tensor,
+    reverse: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """What the op `lstm_layer` computes: one direction's outputs, and its last h and c."""
+    zeros = x.new_zeros(len(lengths), weight_hh.size(1))
+    h, c = zeros if h is None else h, zeros if c is None else c
+    # A first step of no rows keeps the results attached to the inputs when there is no other.
+    steps = F.linear(x, weight_ih, bias_ih).split([0, *present(lengths).sum(1).tolist()])
+    outputs, way = [], -1 if reverse else 1
+    for sums in steps[::way]:
+        n = len(sums)
+        entry, forget, candidate, output = (sums + F.linear(h[:n], weight_hh, bias_hh)).chunk(4, 1)
+        cell = forget.sigmoid() * c[:n] + entry.sigmoid() * candidate.tanh()
+        outputs.append(output.sigmoid() * cell.tanh())
+        h, c = torch.cat([outputs[-1], h[n:]]), torch.cat([cell, c[n:]])
+    return torch.cat(outputs[::way]), h, c
 
 
-def _reversal(sizes: Tensor) -> Tensor:
-    """The order of packed rows in which every sentence runs backwards. It is its own inverse."""
-    present = torch.arange(int(sizes[0])) < sizes[:, None]  # [T, B]
-    step, sentence = present.nonzero(as_tuple=True)
-    starts = sizes.cumsum(0) - sizes
-    return starts[present.sum(0)[sentence] - 1 - step] + sentence
+def _fake(x: Tensor, lengths: Tensor, *others: Any) -> Any:
+    *tensors, _reverse, keep_gates = others
+    check_one_device(x, lengths, *tensors)
+    rows, batch, size = x.size(0), lengths.size(0), tensors[3].size(1)
+    kept = [(rows, 4 * size), (rows, size)] if keep_gates else [(0,), (0,)]
+    return tuple(map(x.new_empty, [(rows, size), (batch, size), (batch, size), *kept]))
+
+
+def _fake_backward(*arguments: Any) -> Any:
+    *tensors, _reverse, for_x, for_weights = arguments
+    check_one_device(*tensors)
+    x, lengths, _, weight_ih, weight_hh = tensors[5:]
+    state = lengths.size(0), weight_hh.size(1)
+    weights = [weight_ih.shape, weight_hh.shape, weight_hh.shape[:1]] if for_weights else [(0,)] * 3
+    return tuple(map(x.new_empty, [x.shape if for_x else (0,), state, state, *weights]))
+
+
+def _save(ctx: Any, inputs: Any, output: Any) -> None:
+    *tensors, ctx.reverse, _ = inputs
+    ctx.save_for_backward(*output[3:], *tensors)
+    ctx.mark_non_differentiable(*output[3:])
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, *grads: Any) -> Any:
+    gates, previous_c, x, lengths, h_0, c_0, *weights = ctx.saved_tensors
+    needed = ctx.needs_input_grad
+    if torch.is_grad_enabled():
+        run = partial(reference, lengths=lengths, reverse=ctx.reverse)
+        grad_x, *others = reference_gradients(run, (x, h_0, c_0, *weights), grads[:3])
+    else:
+        inputs = gates, previous_c, x, lengths, h_0, *weights[:2]
+        grad_x, *others = CPU.ops.lstm_layer_backward.default(
+            *grads[:3], *inputs, ctx.reverse, needed[0], any(needed[4:8])
+        )
+        others.append(others[-1].clone())  # the two biases have equal gradients
+    found = grad_x, None, *others, None, None
+    return tuple(grad if wanted else None for grad, wanted in zip(found, needed, strict=True))
+
+
+if not CPU.problem:
+    torch.library.register_fake(CPU.ops.lstm_layer.default, _fake)
+    torch.library.register_fake(CPU.ops.lstm_layer_backward.default, _fake_backward)
+    torch.library.register_autograd(CPU.ops.lstm_layer.default, _backward, setup_context=_save)

@@ -20,6 +20,8 @@ struct ConvInputs {
   const int64_t* lengths;  // [batch], each within 0..steps
   const float* x;          // [batch, steps, channels]; never read past a length
   const float* weight;     // [channels out, channels in, taps]
+  // If given, x is not padded but packed, as for the LSTM, and `lengths` never increase.
+  const int64_t* step_rows = nullptr;
 };
 
 // y = x + activation(conv(x) + bias), and zero past each length.
@@ -81,6 +83,34 @@ struct CellBackward {
   float* grad_gates;  // of the sums
 };
 
+// One direction of an LSTM layer. Tokens are packed into rows as in torch's PackedSequence: the
+// sentences stand longest first, and step t of sentence b is row step_rows[t] + b.
+struct LstmInputs {
+  int64_t batch, steps, input_size, size;
+  const int64_t* step_rows;  // [steps + 1]; the last is the number of rows
+  bool reverse;
+  const float* x;          // [rows, input_size]
+  const float* weight_ih;  // [4 * size, input_size]
+  const float* weight_hh;  // [4 * size, size]
+  const float* h_0;        // [batch, size], or null for zeros
+};
+
+struct LstmForward : LstmInputs {
+  const float *c_0, *bias_ih, *bias_hh;  // each may be null for zeros
+  float* y;                              // [rows, size]
+  float *h_n, *c_n;                      // [batch, size]
+  // For the backward pass, or both null: the activations [rows, 4 * size], and c before each step.
+  float *gates, *previous_c;
+};
+
+struct LstmBackward : LstmInputs {
+  const float *gates, *previous_c;
+  const float *grad_y, *grad_h_n, *grad_c_n;           // each may be null for zeros
+  float *grad_h_0, *grad_c_0;                          // the first means nothing without h_0
+  float* grad_x;                                       // or null
+  float *grad_weight_ih, *grad_weight_hh, *grad_bias;  // or all null
+};
+
 // The attention of one sentence's beams, with keys that `prepare_key` has seen.
 struct BeamAttention {
   int64_t queries, steps, width, value_width, max_steps;
@@ -110,6 +140,8 @@ struct Kernels {
   void (*attention_backward)(const AttentionBackward&);
   void (*cell_forward)(const CellForward&);
   void (*cell_backward)(const CellBackward&);
+  void (*lstm_forward)(const LstmForward&);
+  void (*lstm_backward)(const LstmBackward&);
   void (*matmul)(const Matrix& a, const Matrix& b, Target);
   // `packed` holds b.rows * round_up(b.columns, kWidestPanel) floats, for this set's use alone.
   void (*pack)(const Matrix& b, float* packed);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <new>
+
+#include "kernels/scratch.h"
 
 namespace cover_fast::cpu {
 
@@ -22,22 +22,5 @@ void parallel_for(int64_t count, int64_t cost, const Body& body) {
   };
   run_parallel(count, 1 + kWorthAThread / (cost + 1), run, &body);
 }
-
-// Uninitialised floats that start on a cache line.
-class Scratch {
- public:
-  explicit Scratch(int64_t count)
-      : data_(count ? static_cast<float*>(::operator new(count * sizeof(float), kAlignment))
-                    : nullptr) {}
-
-  float* data() const { return data_.get(); }
-
- private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(float* data) const { ::operator delete(data, kAlignment); }
-  };
-  std::unique_ptr<float, Free> data_;
-};
 
 }  // namespace cover_fast::cpu

@@ -6,6 +6,7 @@
 
 #include "arguments.h"
 #include "kernels/isa.h"
+#include "ops/lengths.h"
 #include "schemas.h"
 
 namespace cover_fast::cpu {
@@ -13,28 +14,35 @@ namespace {
 
 const Placement kFloat = cpu_floats();
 
-// A copy, so that nothing can change a length between this check and its use.
-std::vector<int64_t> checked_lengths(const ConvArguments& args) {
-  if (!args.lengths) return std::vector<int64_t>(args.batch, args.steps);
-  const int64_t* data = input<int64_t>(args.lengths);
-  const std::vector<int64_t> lengths(data, data + args.batch);
-  for (const int64_t length : lengths) {
-    if (length < 0 || length > args.steps) {
-      refuse("lengths must be between 0 and ", args.steps, ", got ", length);
-    }
-  }
-  return lengths;
-}
+// On the CPU, x may also be [N, C]: packed rows, which `lengths` then describe.
+struct ConvBatch : ConvArguments {
+  std::vector<int64_t> sentence_lengths, step_rows;
 
-ConvInputs pointers(const ConvArguments& args, const std::vector<int64_t>& lengths) {
-  return {args.batch,
-          args.steps,
-          args.channels,
-          args.taps,
-          lengths.data(),
-          input<float>(args.x),
-          input<float>(args.weight)};
-}
+  ConvBatch(const Tensor& any_x, const Tensor& any_weight, const std::optional<Tensor>& any_lengths)
+      : ConvBatch(any_x, any_weight, any_lengths,
+                  any_x.defined() && any_x.dim() == 2 && any_lengths) {}
+
+  ConvInputs pointers() const {
+    return {static_cast<int64_t>(sentence_lengths.size()),
+            steps,
+            channels,
+            taps,
+            sentence_lengths.data(),
+            input<float>(x),
+            input<float>(weight),
+            step_rows.empty() ? nullptr : step_rows.data()};
+  }
+
+ private:
+  ConvBatch(const Tensor& any_x, const Tensor& any_weight, const std::optional<Tensor>& any_lengths,
+            bool packed)
+      : ConvArguments(kFloat, packed ? torch::stable::unsqueeze(any_x, 0) : any_x, any_weight,
+                      packed ? std::nullopt : any_lengths),
+        sentence_lengths(any_lengths ? checked_lengths(*any_lengths, steps)
+                                     : std::vector<int64_t>(batch, steps)) {
+    if (packed) step_rows = checked_step_rows(sentence_lengths, steps);
+  }
+};
 
 AttentionInputs pointers(const AttentionArguments& args) {
   return {args.batch,
@@ -52,13 +60,12 @@ AttentionInputs pointers(const AttentionArguments& args) {
 std::tuple<Tensor, Tensor> conv_layer(const Tensor& x, const Tensor& weight, const Tensor& any_bias,
                                       const std::optional<Tensor>& lengths,
                                       const std::string& activation, bool keep_slope) {
-  const ConvArguments args(kFloat, x, weight, lengths);
+  const ConvBatch args(x, weight, lengths);
   const Tensor bias = kFloat.checked("bias", any_bias, {args.channels});
   const Tensor y = kFloat.empty(x.sizes());
   const Tensor slope = keep_slope ? kFloat.empty(x.sizes()) : kFloat.empty({0});
-  kernels().conv_forward({pointers(args, checked_lengths(args)), input<float>(bias),
-                          parse_activation(activation), output<float>(y),
-                          keep_slope ? output<float>(slope) : nullptr});
+  kernels().conv_forward({args.pointers(), input<float>(bias), parse_activation(activation),
+                          output<float>(y), keep_slope ? output<float>(slope) : nullptr});
   return {y, slope};
 }
 
@@ -66,13 +73,13 @@ std::tuple<Tensor, Tensor, Tensor> conv_layer_backward(const Tensor& any_grad_y,
                                                        const Tensor& any_slope, const Tensor& x,
                                                        const Tensor& weight,
                                                        const std::optional<Tensor>& lengths) {
-  const ConvArguments args(kFloat, x, weight, lengths);
+  const ConvBatch args(x, weight, lengths);
   const Tensor grad_y = kFloat.checked("grad_y", any_grad_y, x.sizes());
   const Tensor slope = kFloat.checked("slope", any_slope, x.sizes());
   const Tensor grad_x = kFloat.empty(x.sizes()), grad_weight = kFloat.empty(weight.sizes());
   const Tensor grad_bias = kFloat.empty({args.channels});
-  kernels().conv_backward({pointers(args, checked_lengths(args)), input<float>(slope),
-                           input<float>(grad_y), output<float>(grad_x), output<float>(grad_weight),
+  kernels().conv_backward({args.pointers(), input<float>(slope), input<float>(grad_y),
+                           output<float>(grad_x), output<float>(grad_weight),
                            output<float>(grad_bias)});
   return {grad_x, grad_weight, grad_bias};
 }

@@ -5,6 +5,7 @@ import pytest
 import torch
 from ops.harness import KernelLog, assert_close, differentiate
 from torch import nn
+from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from cover_fast import CoveREncoder, ops, use_backend
@@ -237,3 +238,64 @@ def test_a_first_state_of_the_wrong_shape_is_refused():
 def test_a_packed_sequence_takes_no_lengths():
     with pytest.raises(ValueError, match="lengths must be None for a PackedSequence"):
         CoveREncoder(4, 6)(pack_padded_sequence(torch.ones(5, 2, 4), [5, 1]), lengths=[5, 1])
+
+
+@pytest.mark.parametrize("backend", ["fused", "reference"])
+@pytest.mark.parametrize("lengths", [None, [5, 1]])
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        (torch.float64, "hx must be torch.float32 like the weights, got torch.float64"),
+        (torch.int64, "hx must be torch.float32 like the weights, got torch.int64"),
+        ("meta", "hx must be on cpu like the weights, got meta"),
+    ],
+)
+def test_a_first_state_of_the_wrong_kind_is_named(backend, lengths, wrong, message):
+    good = torch.zeros(1, 2, 6)
+    for hx in [(good.to(wrong), good), (good, good.to(wrong))]:
+        with use_backend(backend), pytest.raises(ValueError, match=message):
+            CoveREncoder(4, 6)(torch.ones(5, 2, 4), hx, lengths=lengths)
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("kind", ["padded", "lengths", "unbatched", "packed"])
+def test_every_kind_of_input_is_one_kernel_a_layer_and_stays_packed(batch_first, kind):
+    encoder, x = CoveREncoder(4, 6, 2, batch_first=batch_first), torch.randn(5, 5, 4)
+    lengths = [2, 5, 1, 1, 3]
+    inputs = {"unbatched": x[0], "packed": pack_padded_sequence(x, lengths, enforce_sorted=False)}
+    with torch.profiler.profile(record_shapes=True) as profile:
+        encoder(inputs.get(kind, x), lengths=lengths if kind == "lengths" else None)
+    rows = {"padded": 25, "unbatched": 5}.get(kind, sum(lengths))
+    calls = [
+        (event.name.partition("::")[2], event.input_shapes[0])
+        for event in profile.events()
+        if event.name.startswith("cover_fast_cpu::")
+    ]
+    lstm = [("lstm_layer", [rows, 4]), ("lstm_layer", [rows, 6])]
+    assert calls == lstm + [("conv_layer", [rows, 6])] * 3
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        parametrizations.weight_norm,
+        nn.utils.weight_norm,
+        lambda module, name: prune.l1_unstructured(module, name, 0.5),
+    ],
+    ids=["parametrization", "weight_norm", "pruning"],
+)
+@pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
+def test_weights_that_are_computed_before_each_call(wrap):
+    encoder, x = CoveREncoder(4, 6, activation="tanh"), torch.randn(5, 2, 4)
+    wrap(encoder, "weight_hh_l0")
+    wrap(encoder.convs[1], "weight")
+
+    def results(backend):
+        with use_backend(backend):
+            output, _ = encoder(x, lengths=[3, 5])
+        return output, *torch.autograd.grad(output.sin().sum(), list(encoder.parameters()))
+
+    results("fused")
+    for weight in encoder.parameters():
+        weight.data.mul_(1.5)
+    assert_close(results("fused"), results("reference"))

@@ -7,7 +7,7 @@
 #include "conv_winograd.h"
 #include "decoding.h"
 #include "float_products.h"
-#include "lstm.h"
+#include "lstm_layer.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
@@ -27,10 +27,11 @@ inline void conv_backward(const ConvBackward& conv) {
   winograd::pays(conv) ? winograd::backward(conv) : direct::backward(conv);
 }
 
-const Kernels kKernels = {
-    conv_forward,       conv_backward,  attention::forward, attention::backward,   lstm::forward,
-    lstm::backward,     matmul,         pack_matrix,        matmul_packed,         conv_forward_by,
-    float32::kProducts, decoding::cell, decoding::tanh_row, decoding::prepare_key, decoding::attend,
-    decoding::tally};
+const Kernels kKernels = {conv_forward,          conv_backward,        attention::forward,
+                          attention::backward,   lstm::forward,        lstm::backward,
+                          lstm::layer_forward,   lstm::layer_backward, matmul,
+                          pack_matrix,           matmul_packed,        conv_forward_by,
+                          float32::kProducts,    decoding::cell,       decoding::tanh_row,
+                          decoding::prepare_key, decoding::attend,     decoding::tally};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

@@ -3,15 +3,20 @@
 #pragma once
 
 #include "functions.h"
+#include "linear.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
 // A position inside a sentence.
 struct Place {
-  int64_t row;  // in the padded [batch * steps] layout
   int64_t step, length;
+  int64_t base;              // the row of the sentence's first position
+  const int64_t* step_rows;  // null in a padded batch
 
   bool reaches(int64_t shift) const { return step + shift >= 0 && step + shift < length; }
+  int64_t row(int64_t shift = 0) const {
+    return base + (step_rows ? step_rows[step + shift] : step + shift);
+  }
 };
 
 // Every `stride`-th position of each sentence, in order.
@@ -19,13 +24,14 @@ inline std::vector<Place> places(const ConvInputs& conv, int64_t stride) {
   std::vector<Place> found;
   for (int64_t b = 0; b < conv.batch; ++b) {
     for (int64_t t = 0; t < conv.lengths[b]; t += stride) {
-      found.push_back({b * conv.steps + t, t, conv.lengths[b]});
+      found.push_back({t, conv.lengths[b], conv.step_rows ? b : b * conv.steps, conv.step_rows});
     }
   }
   return found;
 }
 
 inline void zero_padding(const ConvInputs& conv, float* out) {
+  if (conv.step_rows) return;
   const int64_t sentence = conv.steps * conv.channels;
   parallel_for(conv.batch, sentence, [&](int64_t begin, int64_t end) {
     for (int64_t b = begin; b < end; ++b) {
@@ -61,18 +67,11 @@ inline Vec grad_sums(const ConvBackward& conv, int64_t row, int64_t channel, Lan
   return load(conv.grad_y + at, lanes) * load(conv.slope + at, lanes);
 }
 
-// Threads take channels, not rows, so the order of this sum never changes. It is long, so it is
-// kept in double.
 inline void bias_gradient(const ConvBackward& conv) {
-  const std::vector<Place> rows = places(conv, 1);
-  parallel_for(conv.channels, rows.size(), [&](int64_t begin, int64_t end) {
-    std::vector<double> totals(end - begin);
-    for (const Place& place : rows) {
-      const int64_t at = place.row * conv.channels + begin;
-      for (int64_t c = 0; c < end - begin; ++c)
-        totals[c] += conv.grad_y[at + c] * conv.slope[at + c];
-    }
-    std::copy(totals.begin(), totals.end(), conv.grad_bias + begin);
+  std::vector<int64_t> starts;
+  for (const Place& place : places(conv, 1)) starts.push_back(place.row() * conv.channels);
+  sum_columns(starts.size(), conv.channels, conv.grad_bias, [&](int64_t r, int64_t c) {
+    return conv.grad_y[starts[r] + c] * conv.slope[starts[r] + c];
   });
 }
 

@@ -24,7 +24,7 @@ inline Matrix gather_windows(const ConvInputs& conv, const std::vector<Place>& r
         const int64_t shift = tap - taps / 2;
         float* to = out + r * stride + tap;
         if (rows[r].reaches(shift)) {
-          const float* from = conv.x + (rows[r].row + shift) * channels;
+          const float* from = conv.x + rows[r].row(shift) * channels;
           for (int64_t c = 0; c < channels; ++c) to[c * taps] = from[c];
         } else {
           for (int64_t c = 0; c < channels; ++c) to[c * taps] = 0;
@@ -33,33 +33,6 @@ inline Matrix gather_windows(const ConvInputs& conv, const std::vector<Place>& r
     }
   });
   return {out, count, channels * taps, stride, 1};
-}
-
-constexpr int kFewRows = 32;
-
-// sums = windows weights^T. With so few rows the time goes into reading the weights, and packing
-// them would double it. So the product is turned round: the windows are packed, into narrow
-// panels, and the weights stream past as the left operand, fetched one tile ahead.
-inline void multiply_few(const Matrix& windows, const Matrix& weights, float* sums) {
-  constexpr int kWidth = 2 * kLanes, kRows = kTileRows * kPanel / kWidth;
-  const int64_t count = windows.rows, depth = windows.columns, channels = weights.rows;
-  parallel_for(ceil_div(channels, kRows), kRows * depth, [&](int64_t begin, int64_t end) {
-    const Scratch space(depth * round_up(count, kWidth));
-    const PanelsOf<kWidth> panels{space.data(), depth, count};
-    pack(windows.transposed(), panels);
-    const auto tile = [&](int64_t c, auto size) {
-      const Matrix rows = weights.block(c, 0, size, depth);
-      for (int64_t r = 0; r < count; r += kWidth) {
-        float out[kRows][kWidth];
-        multiply_tile<decltype(size)::value, 1, kWidth>(
-            rows, panels.at(0, r), rows.data + kRows * depth, {out[0], kWidth}, kWidth);
-        for (int64_t j = 0; j < kWidth && r + j < count; ++j) {
-          for (int i = 0; i < size; ++i) sums[(r + j) * channels + c + i] = out[i][j];
-        }
-      }
-    };
-    for_each_tile<kRows>(std::min(end * kRows, channels), tile, begin * kRows);
-  });
 }
 
 inline void forward_by(const ConvForward& conv, const WindowProduct& product) {
@@ -71,17 +44,15 @@ inline void forward_by(const ConvForward& conv, const WindowProduct& product) {
   parallel_for(count, channels, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {
       for_each_vector(channels, [&](int64_t c, auto lanes) {
-        finish(conv, rows[r].row, c, load(sums.data() + r * channels + c, lanes), lanes);
+        finish(conv, rows[r].row(), c, load(sums.data() + r * channels + c, lanes), lanes);
       });
     }
   });
 }
 
 inline void forward(const ConvForward& conv) {
-  const Matrix weights = dense(conv.weight, conv.channels, conv.channels * conv.taps);
   forward_by(conv, [&](const Matrix& windows, float* sums) {
-    if (windows.rows <= kFewRows) return multiply_few(windows, weights, sums);
-    matmul(windows, weights.transposed(), {sums, conv.channels});
+    linear(windows, conv.weight, conv.channels, sums);
   });
 }
 
@@ -95,7 +66,8 @@ inline void backward(const ConvBackward& conv) {
   parallel_for(count, channels, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {
       for_each_vector(channels, [&](int64_t c, auto lanes) {
-        store(grad_space.data() + r * channels + c, grad_sums(conv, rows[r].row, c, lanes), lanes);
+        store(grad_space.data() + r * channels + c, grad_sums(conv, rows[r].row(), c, lanes),
+              lanes);
       });
     }
   });
@@ -108,8 +80,8 @@ inline void backward(const ConvBackward& conv) {
   matmul(grad, dense(conv.weight, channels, depth), {grad_windows, depth});
   parallel_for(count, depth, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {
-      float* to = conv.grad_x + rows[r].row * channels;
-      std::copy_n(conv.grad_y + rows[r].row * channels, channels, to);
+      float* to = conv.grad_x + rows[r].row() * channels;
+      std::copy_n(conv.grad_y + rows[r].row() * channels, channels, to);
       for (int64_t tap = 0; tap < taps; ++tap) {
         const int64_t shift = taps / 2 - tap;
         if (!rows[r].reaches(shift)) continue;

@@ -129,7 +129,7 @@ void transform_input(const ConvInputs& conv, Place tile, int64_t first, Planes<k
     COVER_FAST_UNROLL
     for (int i = 0; i < kPoints; ++i) {
       if (!tile.reaches(i - 1)) continue;
-      x[i] = load(conv.x + (tile.row + i - 1) * conv.channels + first + c, lanes);
+      x[i] = load(conv.x + tile.row(i - 1) * conv.channels + first + c, lanes);
     }
     to_points(kMaps.input, x, points);
     out.put(t, c, points, lanes);
@@ -234,7 +234,7 @@ inline void forward(const ConvForward& conv) {
         products.get(t, c, points, lanes);
         from_points(kMaps.output, points, sums);
         for (int i = 0; i < kTile && tile.reaches(i); ++i) {
-          finish(conv, tile.row + i, first + c, sums[i], lanes);
+          finish(conv, tile.row(i), first + c, sums[i], lanes);
         }
       });
     }
@@ -252,7 +252,7 @@ inline void collect_input_gradient(const ConvBackward& conv, Place tile, int64_t
     COVER_FAST_UNROLL
     for (int i = 0; i < kPoints; ++i) {
       if (!tile.reaches(i - 1)) continue;
-      const int64_t at = (tile.row + i - 1) * conv.channels + first + c;
+      const int64_t at = tile.row(i - 1) * conv.channels + first + c;
       const float* so_far = i < 2 && tile.step > 0 ? conv.grad_x : conv.grad_y;
       store(conv.grad_x + at, load(so_far + at, lanes) + window[i], lanes);
     }
@@ -273,7 +273,7 @@ inline void backward(const ConvBackward& conv) {
         Vec sums[kTile] = {}, points[kPoints];
         COVER_FAST_UNROLL
         for (int i = 0; i < kTile; ++i) {
-          if (tile.reaches(i)) sums[i] = grad_sums(conv, tile.row + i, c, lanes);
+          if (tile.reaches(i)) sums[i] = grad_sums(conv, tile.row(i), c, lanes);
         }
         to_points(kMaps.output, sums, points);
         grad.put(t, c, points, lanes);

@@ -6,20 +6,45 @@
 
 namespace cover_fast::cpu::COVER_FAST_ISA::lstm {
 
+inline Vec next_c(const Vec (&gate)[4], Vec previous_c) {
+  return gate[1] * previous_c + gate[0] * gate[2];
+}
+
+struct State {
+  Vec h, c;
+};
+
+// The gates' sums are overwritten with their activations.
+[[gnu::always_inline]] inline State cell(Vec (&gate)[4], Vec previous_c) {
+  COVER_FAST_UNROLL
+  for (int g = 0; g < 4; ++g) gate[g] = g == 2 ? tanh(gate[g]) : sigmoid(gate[g]);
+  const Vec c = next_c(gate, previous_c);
+  return {gate[3] * tanh(c), c};
+}
+
+// Gives the gradients of the gates' sums, and turns that of c into that of previous_c.
+[[gnu::always_inline]] inline void cell_backward(const Vec (&gate)[4], Vec previous_c, Vec tanh_c,
+                                                 Vec grad_h, Vec& grad_c, Vec (&grads)[4]) {
+  const auto [input, forget, candidate, output] = gate;
+  grad_c += grad_h * output * (1.f - tanh_c * tanh_c);
+  grads[0] = grad_c * candidate * input * (1.f - input);
+  grads[1] = grad_c * previous_c * forget * (1.f - forget);
+  grads[2] = grad_c * input * (1.f - candidate * candidate);
+  grads[3] = grad_h * tanh_c * output * (1.f - output);
+  grad_c *= forget;
+}
+
 // One row. The gates' sums are overwritten with their activations.
 inline void forward_row(int64_t size, float* gates, const float* previous_c, float* h, float* c) {
   for_each_vector(size, [&](int64_t j, auto lanes) {
     Vec gate[4];
     COVER_FAST_UNROLL
-    for (int g = 0; g < 4; ++g) {
-      const Vec sums = load(gates + g * size + j, lanes);
-      gate[g] = g == 2 ? tanh(sums) : sigmoid(sums);
-      store(gates + g * size + j, gate[g], lanes);
-    }
-    const auto [input, forget, candidate, output] = gate;
-    const Vec cell = forget * load(previous_c + j, lanes) + input * candidate;
-    store(c + j, cell, lanes);
-    store(h + j, output * tanh(cell), lanes);
+    for (int g = 0; g < 4; ++g) gate[g] = load(gates + g * size + j, lanes);
+    const State next = cell(gate, load(previous_c + j, lanes));
+    COVER_FAST_UNROLL
+    for (int g = 0; g < 4; ++g) store(gates + g * size + j, gate[g], lanes);
+    store(c + j, next.c, lanes);
+    store(h + j, next.h, lanes);
   });
 }
 
@@ -40,16 +65,12 @@ inline void backward(const CellBackward& cell) {
       for_each_vector(size, [&](int64_t j, auto lanes) {
         const auto row = [&](const float* data) { return load(data + r * size + j, lanes); };
         const auto gate = [&](int g) { return load(cell.gates + (4 * r + g) * size + j, lanes); };
-        const Vec input = gate(0), forget = gate(1), candidate = gate(2), output = gate(3);
-        const Vec tanh_c = tanh(row(cell.c)), grad_h = row(cell.grad_h);
-        const Vec grad_c = row(cell.grad_c) + grad_h * output * (1.f - tanh_c * tanh_c);
-        const Vec grads[4] = {grad_c * candidate * input * (1.f - input),
-                              grad_c * row(cell.previous_c) * forget * (1.f - forget),
-                              grad_c * input * (1.f - candidate * candidate),
-                              grad_h * tanh_c * output * (1.f - output)};
+        Vec grad_c = row(cell.grad_c), grads[4];
+        cell_backward({gate(0), gate(1), gate(2), gate(3)}, row(cell.previous_c), tanh(row(cell.c)),
+                      row(cell.grad_h), grad_c, grads);
         for (int g = 0; g < 4; ++g)
           store(cell.grad_gates + (4 * r + g) * size + j, grads[g], lanes);
-        store(cell.grad_c + r * size + j, grad_c * forget, lanes);
+        store(cell.grad_c + r * size + j, grad_c, lanes);
       });
     }
   });

@@ -96,24 +96,29 @@ template <int kRows, int kLines, int kWidth = kPanel>
   write_tile(sums, out, columns);
 }
 
+// `a` by one panel, while the `next` one is fetched.
+inline void multiply_panel(const Matrix& a, const float* panel, const float* next, Target out,
+                           int64_t columns) {
+  constexpr int kLines = ceil_div(kPanel, kLine);
+  for_each_tile<kTileRows>(a.rows, [&](int64_t i, auto size) {
+    constexpr int kRows = decltype(size)::value;
+    const Matrix rows = a.block(i, 0, kRows, a.columns);
+    if (a.rows < kTileRows * kLines && i == 0) {
+      // The wait is for memory: stay a page ahead of the reads.
+      multiply_tile<kRows, kLines>(rows, panel, panel + 1024, out.at(i, 0), columns);
+    } else {
+      // The first tiles each fetch a part of the next panel.
+      const float* part = next + i / kTileRows % kLines * a.columns * kLine;
+      multiply_tile<kRows, 1>(rows, panel, part, out.at(i, 0), columns);
+    }
+  });
+}
+
 // One block of `a` by the rows of `b` from `k` on.
 inline void multiply_block(const Matrix& a, Panels b, int64_t k, Target out) {
-  constexpr int kLines = ceil_div(kPanel, kLine);
   for (int64_t j = 0; j < b.columns; j += kPanel) {
-    const float* panel = b.at(k, j);
     const float* next = b.at(k, j + kPanel < b.columns ? j + kPanel : 0);
-    for_each_tile<kTileRows>(a.rows, [&](int64_t i, auto size) {
-      constexpr int kRows = decltype(size)::value;
-      const Matrix rows = a.block(i, 0, kRows, a.columns);
-      if (a.rows < kTileRows * kLines && i == 0) {
-        // The wait is for memory: stay a page ahead of the reads.
-        multiply_tile<kRows, kLines>(rows, panel, panel + 1024, out.at(i, j), b.columns - j);
-      } else {
-        // The first tiles each fetch a part of the next panel.
-        const float* part = next + i / kTileRows % kLines * a.columns * kLine;
-        multiply_tile<kRows, 1>(rows, panel, part, out.at(i, j), b.columns - j);
-      }
-    });
+    multiply_panel(a, b.at(k, j), next, out.at(0, j), b.columns - j);
   }
 }
 

@@ -8,56 +8,76 @@
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
-template <int kM, int kN>
-[[gnu::noinline]] void dot_tile(const float* const (&a)[kM], const float* const (&b)[kN],
-                                int64_t depth, const float* upcoming, float (&out)[kM][kN]) {
-  Vec sums[kM][kN] = {};
-  const int64_t whole = depth - depth % kLanes;
-  for (int64_t k = 0; k < whole; k += kLanes) {
-    __builtin_prefetch(upcoming + k, 0, 2);
+// out[i][j] = a[i] . b[j], while kFetched rows of `upcoming` are fetched.
+template <int kM, int kFetched>
+[[gnu::always_inline]] inline void dot_tile(const float* const (&a)[kM], const float* const (&b)[4],
+                                            int64_t depth, const float* const* upcoming,
+                                            Quad (&out)[kM]) {
+  Vec sums[kM][4] = {};
+  const auto add_products = [&](const auto& read) __attribute__((always_inline)) {
     Vec left[kM];
     COVER_FAST_UNROLL
-    for (int i = 0; i < kM; ++i) left[i] = load(a[i] + k);
+    for (int i = 0; i < kM; ++i) left[i] = read(a[i]);
     COVER_FAST_UNROLL
-    for (int j = 0; j < kN; ++j) {
-      const Vec right = load(b[j] + k);
+    for (int j = 0; j < 4; ++j) {
+      const Vec right = read(b[j]);
       COVER_FAST_UNROLL
       for (int i = 0; i < kM; ++i) sums[i][j] += left[i] * right;
     }
+  };
+  const int64_t whole = depth - depth % kLanes;
+  for (int64_t k = 0; k < whole; k += kLanes) {
+    COVER_FAST_UNROLL
+    for (int j = 0; j < kFetched; ++j) __builtin_prefetch(upcoming[j] + k, 0, 2);
+    add_products([&](const float* row) { return load(row + k); });
+  }
+  if (whole && whole < depth) {
+    // The row's last vector, less the lanes that have been counted.
+    Ints lane;
+    for (int i = 0; i < kLanes; ++i) lane[i] = i;
+    const Ints fresh = lane >= static_cast<int>(kLanes - depth % kLanes);
+    add_products([&](const float* row) { return (Vec)((Ints)load(row + depth - kLanes) & fresh); });
   }
   COVER_FAST_UNROLL
-  for (int i = 0; i < kM; ++i) {
-    COVER_FAST_UNROLL
-    for (int j = 0; j < kN; ++j) out[i][j] = sum(sums[i][j]);
-  }
-  for (int64_t k = whole; k < depth; ++k) {
-    for (int i = 0; i < kM; ++i) {
-      for (int j = 0; j < kN; ++j) out[i][j] += a[i][k] * b[j][k];
-    }
+  for (int i = 0; i < kM; ++i) out[i] = sum_each(sums[i]);
+  for (int64_t k = 0; k < depth && !whole; ++k) {
+    for (int i = 0; i < kM; ++i) out[i] += a[i][k] * Quad{b[0][k], b[1][k], b[2][k], b[3][k]};
   }
 }
 
 // out[i * stride + j] += a(i) . b(j), for i < m and j < n. The rows of `a` should fit in cache.
-// Those of `b` pass through once: a few at a time are held in L1 while the next are fetched.
+// Those of `b` pass through once: four at a time are held in L1 while the next four are fetched.
 template <class A, class B>
 void add_dot_products(int64_t m, int64_t n, int64_t depth, const A& a, const B& b, float* out,
                       int64_t stride) {
-  constexpr int kTileM = kRegisters == 32 ? 5 : 3, kN = 4;
+  constexpr int kTileM = kRegisters == 32 ? 5 : 3;
   constexpr int64_t kDepthInL1 = 1024;
-  for (int64_t j0 = 0; j0 < n; j0 += kN) {
+  const bool one_row_a_tile = m > 3 * kTileM;
+  for (int64_t j0 = 0; j0 < n; j0 += 4) {
     for (int64_t k0 = 0; k0 < depth; k0 += kDepthInL1) {
-      const float* right[kN];
-      for (int j = 0; j < kN; ++j) right[j] = b(std::min(j0 + j, n - 1)) + k0;
-      int64_t pass = 0;
+      const int64_t part = std::min(kDepthInL1, depth - k0);
+      const float *right[4], *upcoming[4];
+      for (int j = 0; j < 4; ++j) {
+        right[j] = b(std::min(j0 + j, n - 1)) + k0;
+        upcoming[j] = k0 + part < depth ? right[j] + part : b(std::min(j0 + 4 + j, n - 1));
+      }
       for_each_tile<kTileM>(m, [&](int64_t i0, auto size) {
         constexpr int kM = decltype(size)::value;
         const float* left[kM];
         for (int i = 0; i < kM; ++i) left[i] = a(i0 + i) + k0;
-        const float* upcoming = b(std::min(j0 + kN + pass++ % kN, n - 1)) + k0;
-        float tile[kM][kN];
-        dot_tile(left, right, std::min(kDepthInL1, depth - k0), upcoming, tile);
+        Quad tile[kM];
+        if (i0 == 0 && !one_row_a_tile) {
+          dot_tile<kM, 4>(left, right, part, upcoming, tile);
+        } else {
+          dot_tile<kM, 1>(left, right, part, upcoming + i0 / kTileM % 4, tile);
+        }
         for (int i = 0; i < kM; ++i) {
-          for (int j = 0; j < kN && j0 + j < n; ++j) out[(i0 + i) * stride + j0 + j] += tile[i][j];
+          float* to = out + (i0 + i) * stride + j0;
+          if (j0 + 4 <= n) {
+            *reinterpret_cast<UnalignedQuad*>(to) += tile[i];
+          } else {
+            for (int j = 0; j0 + j < n; ++j) to[j] += tile[i][j];
+          }
         }
       });
     }

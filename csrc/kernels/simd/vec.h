@@ -16,6 +16,8 @@ typedef float Vec __attribute__((vector_size(4 * kLanes)));
 typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+typedef float Quad __attribute__((vector_size(16)));
+typedef float UnalignedQuad __attribute__((vector_size(16), aligned(4), may_alias));
 
 inline Vec splat(float x) { return x - Vec{}; }
 
@@ -103,11 +105,24 @@ inline Vec zip(Vec a, Vec b, std::integer_sequence<int, kIndex...>) {
   }
 }
 
+// The sum of every fourth lane.
+[[gnu::always_inline]] inline Quad fold(Vec x) {
+  Quad quads[kLanes / 4];
+  std::memcpy(quads, &x, sizeof x);
+  for (int i = 1; i < kLanes / 4; ++i) quads[0] += quads[i];
+  return quads[0];
+}
+
 inline float sum(Vec x) {
-  typedef float Quad __attribute__((vector_size(16)));
-  Quad quad = {x[0], x[1], x[2], x[3]};
-  for (int i = 4; i < kLanes; i += 4) quad += Quad{x[i], x[i + 1], x[i + 2], x[i + 3]};
+  const Quad quad = fold(x);
   return (quad[0] + quad[2]) + (quad[1] + quad[3]);
+}
+
+// The sums of four vectors, for little more than the price of one.
+[[gnu::always_inline]] inline Quad sum_each(const Vec (&x)[4]) {
+  constexpr auto kAll = std::make_integer_sequence<int, kLanes>{};
+  const auto halve = [&](Vec a, Vec b) { return zip<0>(a, b, kAll) + zip<kLanes / 2>(a, b, kAll); };
+  return fold(halve(halve(x[0], x[2]), halve(x[1], x[3])));
 }
 
 // These keep a NaN in `x`.

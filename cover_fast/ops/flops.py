@@ -1,0 +1,96 @@
+"""What torch's `FlopCounterMode` counts for our ops.
+
+As in torch's own formulas, only products count, a multiplication and an addition are two
+operations, and shortcuts such as Winograd's are not subtracted. The formulas receive the shapes of
+the ops' tensors.
+"""
+
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from math import prod
+from types import ModuleType
+from typing import Any
+
+from cover_fast.ops import libraries
+
+_COUNTER = "torch.utils.flop_counter"
+
+
+def conv_layer(x: Any, weight: Any, *_: Any, **__: Any) -> int:
+    return 2 * prod(x[:-1]) * prod(weight)
+
+
+def conv_layer_backward(_grad_y: Any, _slope: Any, *inputs: Any, **_: Any) -> int:
+    return 2 * conv_layer(*inputs)
+
+
+def additive_attention(query: Any, keys: Any, values: Any, *_: Any, **__: Any) -> int:
+    return 2 * prod(query[:2]) * keys[1] * (keys[2] + values[2])
+
+
+def additive_attention_backward(*arguments: Any, **_: Any) -> int:
+    query_only = arguments[-1]
+    return (1 if query_only else 2) * additive_attention(*arguments[3:])
+
+
+def lstm_layer(x: Any, *others: Any, **_: Any) -> int:
+    weight_ih, weight_hh = others[3:5]
+    return 2 * x[0] * (prod(weight_ih) + prod(weight_hh))
+
+
+def lstm_layer_backward(*arguments: Any, **_: Any) -> int:
+    x, _lengths, _h_0, weight_ih, weight_hh, _reverse, for_x, for_weights = arguments[5:]
+    weights = (for_x + for_weights) * prod(weight_ih) + (1 + for_weights) * prod(weight_hh)
+    return 2 * x[0] * weights
+
+
+def matmul(out: Any, a: Any, *_: Any, **__: Any) -> int:
+    return 2 * prod(out) * a[1]
+
+
+_FORMULAS = {
+    "conv_layer": conv_layer,
+    "conv_layer_backward": conv_layer_backward,
+    "additive_attention": additive_attention,
+    "additive_attention_backward": additive_attention_backward,
+    "lstm_layer": lstm_layer,
+    "lstm_layer_backward": lstm_layer_backward,
+    "matmul": matmul,
+    "matmul_packed": matmul,
+}
+
+
+def _register(counter: ModuleType) -> None:
+    def register(library: Any) -> None:
+        for op, formula in _FORMULAS.items():
+            if hasattr(library, op):
+                counter.register_flop_formula(getattr(library, op))(formula)
+
+    libraries.on_load(register)
+
+
+class _AfterImport:
+    """Registers the formulas once someone imports torch's counter.
+
+    To import it here would import Triton, which is slow, and which reads its settings then.
+    """
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path, target) if name == _COUNTER else None
+        if spec is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_register(module: ModuleType) -> None:
+            execute(module)
+            _register(module)
+
+        spec.loader.exec_module = execute_and_register
+        return spec
+
+
+def register_formulas() -> None:
+    if _COUNTER in sys.modules:
+        _register(sys.modules[_COUNTER])
+    else:
+        sys.meta_path.insert(0, _AfterImport())
