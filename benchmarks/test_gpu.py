@@ -11,7 +11,6 @@ from stock import Stock
 
 from cover_fast import ConvStack, Engine, ModelConfig, Seq2Seq, ops
 from cover_fast.config import END
-from cover_fast.decoding.pytorch.search import flatten_weights
 from cover_fast.experiments import paper
 from cover_fast.model.seq2seq import pad_ids
 
@@ -48,9 +47,22 @@ def cover():
         return Seq2Seq(ModelConfig.preset("cover")).eval()
 
 
+def flatten_weights(lstm):
+    """Lays the weights out for cuDNN, which would otherwise copy them at every call.
+
+    `flatten_parameters` passes over bfloat16, so they go through it as float16 of the same bits.
+    """
+    weights = list(lstm.parameters())
+    for weight in weights:
+        weight.data = weight.data.view(torch.float16)
+    lstm.flatten_parameters()
+    for weight in weights:
+        weight.data = weight.data.view(DTYPE)
+
+
 def stock_search(model, sources, compiled=False):
     rival = Stock(model.to(DTYPE))
-    flatten_weights(rival.encoder.lstm)  # as ours is; torch alone would not, in bfloat16
+    flatten_weights(rival.encoder.lstm)
     step = rival.decoder
     if compiled:  # and under CUDA graphs, as ours is
         step = torch.compile(step, mode="reduce-overhead", dynamic=False)

@@ -21,7 +21,8 @@ KERNELS: dict[str, dict[str, tuple[Library, ...]]] = {
     "additive_attention": {"cpu": (CPU,), "cuda": (CUDA, TRITON)},
     "lstm_layer": {"cpu": (CPU,)},
     "lstm_cell": {"cpu": (CPU,), "cuda": (CUDA,)},
-    "beam_cell": {"cuda": (CUDA,)},
+    "step_linear": {"cuda": (TRITON,)},
+    "step_lstm": {"cuda": (TRITON,)},
     "advance_beams": {"cuda": (CUDA,)},
 }
 

@@ -1,7 +1,7 @@
 """The definition of each op, in plain PyTorch: any device, any dtype, any order of derivative."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -76,62 +76,120 @@ def lstm_cell_backward(
     grad_c *= forget
 
 
-def beam_cell(
-    gates: Tensor, recurrent: Tensor, previous_c: Tensor, parents: Tensor, h: Tensor, c: Tensor
-) -> None:
-    """An LSTM cell whose row i continues from row `parents[i]`. Writes `h` and `c` [N, H].
+# The kernels of `step_linear` and `step_lstm` are compiled for three ranges of rows.
+FEW_ROWS, SOME_ROWS, MANY_ROWS = 16, 17, 513
 
-    `gates` [N, 4H] comes from this step's input. `recurrent` [N, 4H] and `previous_c` are still in
-    the parents' order. The two `c` are float32.
-    """
-    entry, forget, candidate, output = (gates.float() + recurrent[parents]).chunk(4, dim=1)
-    c.copy_(forget.sigmoid() * previous_c[parents] + entry.sigmoid() * candidate.tanh())
-    h.copy_(output.sigmoid() * c.tanh())
+
+def row_class(rows: int) -> int:
+    """The number of rows that stands for all those in the same range."""
+    return FEW_ROWS if rows <= FEW_ROWS else SOME_ROWS if rows < MANY_ROWS else MANY_ROWS
+
+
+def _joined(inputs: Sequence[Tensor], inherited: Sequence[bool], parents: Tensor | None) -> Tensor:
+    """Row i of an input that is `inherited` is read from its row `parents[i]`."""
+    pairs = zip(inputs, inherited, strict=True)
+    return torch.cat([x[parents] if flag and parents is not None else x for x, flag in pairs], 1)
+
+
+def step_linear(
+    inputs: Sequence[Tensor],
+    inherited: Sequence[bool],
+    parents: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    tanh: bool,
+    out: Tensor,
+) -> None:
+    """Writes `out` [R, N]. Each row of `bias` [B, N] serves a run of R / B rows."""
+    out.copy_(F.linear(_joined(inputs, inherited, parents), weight))
+    if bias is not None:
+        out.view(len(bias), -1, len(weight)).add_(bias[:, None])
+    if tanh:
+        out.tanh_()
+
+
+def step_lstm(
+    inputs: Sequence[Tensor], inherited: Sequence[bool], parents: Tensor | None, *tensors: Tensor
+) -> None:
+    """Row i continues from row `parents[i]` of `h` and `c` [R, H]. Both `c` are float32."""
+    weight_ih, weight_hh, bias_ih, bias_hh, h, c, next_h, next_c = tensors
+    h, c = (h, c) if parents is None else (h[parents], c[parents])
+    sums = F.linear(_joined(inputs, inherited, parents), weight_ih, bias_ih).float()
+    lstm_cell(sums + F.linear(h, weight_hh, bias_hh).float(), c, next_h, next_c)
 
 
 class Beams(NamedTuple):
     """A beam search of B sentences with K places each, in tensors that never change their shape."""
 
-    totals: Tensor  # [B, K] float32: a live hypothesis's log-probability, else -inf
+    limits: Tensor  # [B]: the number of steps after which the sentence is cut off
+    margin: Tensor  # [1] float32: how far behind the best a hypothesis may be
     free: Tensor  # [B]: the places that no hypothesis has ended in
-    left: Tensor  # [B]: the steps until the sentence is cut off
+    steps: Tensor  # [B]: the number taken
+    best: Tensor  # [B] float32: the highest log-probability of one that has ended
+    totals: Tensor  # [B, K] float32: a live hypothesis's log-probability, else -inf
     parents: Tensor  # [B, K]: which of the B * K places each continued at the last step
     tokens: Tensor  # [B, K]: and by which token
-    finals: Tensor  # [B, K] float32: the log-probability of one that ended there, else -inf
+    history: Tensor  # [T, B, K, 2]: those two at each step
+    finals: Tensor  # [T, B, K] float32: the log-probability of one that ended there, else -inf
 
     @classmethod
-    def start(cls, limits: Tensor, places: int) -> "Beams":
+    def empty(cls, batch: int, places: int, max_steps: int, device: torch.device | str) -> "Beams":
+        def integers(*shape: int) -> Tensor:
+            return torch.zeros(shape, dtype=torch.int64, device=device)
+
+        def floats(*shape: int, value: float = -math.inf) -> Tensor:
+            return torch.full(shape, value, dtype=torch.float32, device=device)
+
+        return cls(
+            limits=integers(batch),
+            margin=floats(1, value=math.inf),
+            free=integers(batch) + places,
+            steps=integers(batch),
+            best=floats(batch),
+            totals=floats(batch, places),
+            parents=integers(batch, places),
+            tokens=integers(batch, places),
+            history=integers(max_steps, batch, places, 2),
+            finals=floats(max_steps, batch, places),
+        )
+
+    def start(self, token: int) -> None:
         """One empty hypothesis for each sentence whose limit is above zero."""
-        shape, device = (len(limits), places), limits.device
-        finals = torch.full(shape, -math.inf, dtype=torch.float32, device=device)
-        totals = finals.clone()
-        totals[:, 0].masked_fill_(limits > 0, 0)
-        rows = torch.arange(finals.numel(), device=device).view(shape)
-        free = torch.full_like(limits, places)
-        return cls(totals, free, limits.clone(), rows, torch.zeros_like(rows), finals)
+        self.steps.zero_()
+        self.best.fill_(-math.inf)
+        self.totals.fill_(-math.inf)[:, 0].masked_fill_(self.limits > 0, 0)
+        torch.arange(self.parents.numel(), out=self.parents.view(-1))
+        self.tokens.fill_(token)
 
 
-def advance_beams(logits: Tensor, banned: Tensor, end: int, *state: Tensor) -> None:
-    """Fills each sentence's free places with the best continuations, by `logits` [B, K, V].
+def advance_beams(logits: Tensor, barred: Tensor, ids: Tensor, end: int, *state: Tensor) -> None:
+    """Fills each sentence's free places with the best continuations, by float32 `logits` [B, K, C].
 
-    `state` is a `Beams`, and is overwritten. Tokens that are `banned` [V] are never taken. Where a
-    live hypothesis has no finite scores, the sentence's `finals` are NaN.
+    `state` is a `Beams`, and is overwritten. Column c stands for the token `ids[c]`, and is never
+    taken where it is `barred` ([B * K, C], or [1, C] for all). Where a live hypothesis has no
+    finite scores, the sentence's `finals` are NaN.
     """
-    totals, free, left, parents, tokens, finals = state
-    batch, places, vocabulary = logits.shape
-    log_p, dead = logits.float().log_softmax(dim=2), totals.isneginf()
+    limits, margin, free, steps, best, totals, parents, tokens, history, finals = state
+    batch, places, columns = logits.shape
+    log_p, dead = logits.log_softmax(dim=2), totals.isneginf()
     broken = (log_p[..., 0].isnan() & ~dead).any(dim=1, keepdim=True)
-    candidates = (log_p + totals[..., None]).masked_fill_(banned | dead[..., None], -math.inf)
-    best, choices = candidates.flatten(1).topk(places)
+    log_p.add_(totals[..., None]).masked_fill_(dead[..., None], -math.inf)
+    log_p.view(-1, columns).masked_fill_(barred, -math.inf)
+    sums, choices = log_p.flatten(1).topk(places)
 
     rows = torch.arange(batch * places, device=logits.device).view(batch, places)
-    taken = (rows[:1] < free[:, None]) & best.isfinite() & ~broken
+    floor = torch.maximum(best[:, None], sums[:, :1]) - margin
+    taken = (rows[:1] < free[:, None]) & sums.isfinite() & (sums >= floor) & ~broken
     choices *= taken
-    parents.copy_(rows[:, :1] + choices // vocabulary)
-    tokens.copy_(choices % vocabulary)
+    parents.copy_(rows[:, :1] + choices // columns)
+    tokens.copy_(ids[choices % columns])
 
-    left -= 1
-    ended = taken & ((tokens == end) | (left == 0)[:, None])
+    ended = taken & ((tokens == end) | (steps + 1 == limits)[:, None])
+    final = sums.masked_fill(~ended, -math.inf)
+    now = steps.clamp(0, len(finals) - 1), rows[:, 0] // places
+    history[now] = torch.stack([parents, tokens], dim=2)
+    finals[now] = final.masked_fill(broken, math.nan)
+    totals.copy_(sums.masked_fill(~taken | ended, -math.inf))
+    torch.maximum(best, final.amax(dim=1), out=best)
     free -= ended.sum(dim=1)
-    totals.copy_(best.masked_fill(~taken | ended, -math.inf))
-    finals.copy_(best.masked_fill(~ended, -math.inf).masked_fill(broken, math.nan))
+    steps += 1

@@ -102,31 +102,69 @@ def lstm_cell(ops: Any, draw: _Draw, *, width: int = 24) -> Results:
     return h, c, grad_c, grad_gates
 
 
-def beam_cell(ops: Any, draw: _Draw, *, width: int = 24) -> Results:
-    rows = _STEPS
-    gates = draw.floats(rows, 4 * width), draw.floats(rows, 4 * width)
+def _step_inputs(
+    draw: _Draw, rows: int, widths: Sequence[int], has_parents: bool
+) -> tuple[list[Tensor], Tensor | None]:
     parents = torch.arange(rows, device=draw.device).flip(0) // 2
-    previous_c, h, c = (draw.floats(rows, width) for _ in range(3))
-    state = h, c.float()
-    ops.beam_cell(*gates, previous_c.float(), parents, *state)
-    return state
+    return [draw.floats(rows, width) for width in widths], parents if has_parents else None
+
+
+def step_linear(
+    ops: Any,
+    draw: _Draw,
+    *,
+    rows: int = reference.FEW_ROWS,
+    widths: Sequence[int] = (24, 8),
+    inherited: Sequence[bool] = (True, False),
+    has_parents: bool = True,
+    outputs: int = 40,
+    biased: bool = True,
+    tanh: bool = True,
+    widened: bool = False,
+) -> Results:
+    inputs, parents = _step_inputs(draw, rows, widths, has_parents)
+    weight = draw.floats(outputs, sum(widths), scale=sum(widths) ** -0.5)
+    bias, out = draw.floats(1, outputs) if biased else None, draw.floats(rows, outputs)
+    out = out.float() if widened else out
+    ops.step_linear(inputs, inherited, parents, weight, bias, tanh, out)
+    return [out]
+
+
+def step_lstm(
+    ops: Any,
+    draw: _Draw,
+    *,
+    rows: int = reference.FEW_ROWS,
+    widths: Sequence[int] = (24, 8),
+    inherited: Sequence[bool] = (True, False),
+    has_parents: bool = True,
+    size: int = 24,
+) -> Results:
+    inputs, parents = _step_inputs(draw, rows, widths, has_parents)
+    weights = [draw.floats(4 * size, width, scale=width**-0.5) for width in (sum(widths), size)]
+    weights += [draw.floats(4 * size) for _ in range(2)]
+    h, c, next_h, next_c = (draw.floats(rows, size) for _ in range(4))
+    after = next_h, next_c.float()
+    ops.step_lstm(inputs, inherited, parents, *weights, h, c.float(), *after)
+    return after
 
 
 def advance_beams(ops: Any, draw: _Draw, *, width: int = 24) -> Results:
     places = _STEPS
     # Ties may be broken either way, so no two continuations come near each other.
     ranks = draw.floats(_BATCH, places, width).cpu().argsort(stable=True)
-    logits = ranks.to(draw.device, draw.dtype) / 4
-    banned = torch.arange(width, device=draw.device) % 3 == 0
-    beams = reference.Beams.start(draw.lengths() - 1, places)
+    logits = ranks.to(draw.device, torch.float32) / 4
+    ids = torch.arange(width, device=draw.device)
+    beams = reference.Beams.empty(_BATCH, places, 1, draw.device)
+    beams.limits.copy_(draw.lengths() - 1)
     beams.totals.copy_(torch.arange(places) / (4 * places))
-    ops.advance_beams(logits, banned, 1, *beams)
-    return [x.clamp(min=-10) for x in beams]
+    ops.advance_beams(logits, (ids % 3 == 0)[None], ids + 1, 2, *beams)
+    return [x.clamp(-10, 100) for x in beams._replace(margin=beams.limits)]
 
 
 _TESTS: dict[str, Callable[..., Results]] = {
     test.__name__: test
-    for test in (conv_layer, additive_attention, lstm_cell, beam_cell, advance_beams)
+    for test in (conv_layer, additive_attention, lstm_cell, step_linear, step_lstm, advance_beams)
 }
 
 

@@ -41,19 +41,19 @@ __device__ inline Key select_best(int count, const ForEachKey& for_each_key) {
   return mine;
 }
 
-template <class T>
-__global__ void scan_chunks(BeamStep in, const T* logits) {
+__global__ void scan_chunks(BeamStep in) {
   constexpr int kEach = kChunk / kLanes;
   const int64_t chunk = warp_in_grid(), row = chunk / in.chunks;
   if (row >= in.batch * in.places || in.totals[row] == -INFINITY) return;
-  const int vocabulary = in.vocabulary, first = chunk % in.chunks * kChunk + lane();
-  logits += row * vocabulary;
+  const int columns = in.columns, first = chunk % in.chunks * kChunk + lane();
+  const float* logits = in.logits + row * columns;
+  const bool* barred = in.barred + row * in.barred_stride;
 
   float x[kEach], most = -FLT_MAX, total = 0;
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    const int token = first + i * kLanes;
-    x[i] = token < vocabulary ? load(logits, token) : -INFINITY;
+    const int column = first + i * kLanes;
+    x[i] = column < columns ? logits[column] : -INFINITY;
     most = fmaxf(most, x[i]);
   }
   most = warp_max(most);
@@ -61,9 +61,9 @@ __global__ void scan_chunks(BeamStep in, const T* logits) {
   Key keys[kEach];
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    const int token = first + i * kLanes;
+    const int column = first + i * kLanes;
     total += __expf(x[i] - most);
-    keys[i] = token < vocabulary && !in.banned[token] ? make_key(x[i], token) : kNone;
+    keys[i] = column < columns && !barred[column] ? make_key(x[i], column) : kNone;
   }
   total = warp_sum(total);
   const Key mine = select_best(in.places, [&](const auto& visit) {
@@ -86,7 +86,7 @@ __device__ inline float log_sum_exp(const float* x, int64_t count) {
 __global__ void merge_chunks(BeamStep in) {
   __shared__ Key ranked[kMaxPlaces][kLanes];
   __shared__ bool not_finite[kMaxPlaces];
-  const int places = in.places, vocabulary = in.vocabulary;
+  const int places = in.places, columns = in.columns;
   const int64_t b = blockIdx.x, first_row = b * places, each = in.chunks * places;
 
   for (int place = threadIdx.x / kLanes; place < places; place += kWarps) {
@@ -101,39 +101,47 @@ __global__ void merge_chunks(BeamStep in) {
       });
     }
     const float score = score_of(key) - normaliser + total;
-    ranked[place][lane()] = key ? make_key(score, place * vocabulary + index_of(key)) : kNone;
+    ranked[place][lane()] = key ? make_key(score, place * columns + index_of(key)) : kNone;
     if (lane() == 0) not_finite[place] = !(fabsf(normaliser) < INFINITY);
   }
   __syncthreads();
   if (threadIdx.x >= kLanes) return;
 
-  const int64_t free = in.free[b], left = in.left[b] - 1;
+  const int64_t free = in.free[b], step = in.steps[b];
+  const float best = in.best[b];
   const bool broken = warp_sum(int{lane() < places && not_finite[lane()]}) > 0;
   const Key key = select_best(places, [&](const auto& visit) {
     for (int place = 0; place < places; ++place) visit(ranked[place][lane()]);
   });
-  const bool taken = key != kNone && lane() < free && !broken;
-  const int choice = taken ? index_of(key) : 0, token = choice % vocabulary;
-  const bool ended = taken && (token == in.end || left == 0);
+  const float sum = key ? score_of(key) : -INFINITY;
+  const float floor = fmaxf(best, warp_max(sum)) - *in.margin;
+  const bool taken = key != kNone && lane() < free && sum >= floor && !broken;
+  const int choice = taken ? index_of(key) : 0;
+  const int64_t token = in.ids[choice % columns];
+  const bool ended = taken && (token == in.end || step + 1 == in.limits[b]);
   const int endings = warp_sum(int{ended});
-  __syncwarp();  // all have read the counts
+  const float best_ending = warp_max(ended ? sum : -INFINITY);
+  __syncwarp();  // all have read the sentence's numbers
   if (lane() == 0) {
     in.free[b] = free - endings;
-    in.left[b] = left;
+    in.steps[b] = step + 1;
+    in.best[b] = fmaxf(best, best_ending);
   }
   if (lane() >= places) return;
   const int64_t row = first_row + lane();
-  in.parents[row] = first_row + choice / vocabulary;
-  in.tokens[row] = token;
-  in.totals[row] = taken && !ended ? score_of(key) : -INFINITY;
-  in.finals[row] = broken ? NAN : ended ? score_of(key) : -INFINITY;
+  const int64_t page = step < 0 ? 0 : step < in.max_steps ? step : in.max_steps - 1;
+  const int64_t at = page * in.batch * places + row;
+  in.history[2 * at] = in.parents[row] = first_row + choice / columns;
+  in.history[2 * at + 1] = in.tokens[row] = token;
+  in.totals[row] = taken && !ended ? sum : -INFINITY;
+  in.finals[at] = broken ? NAN : ended ? sum : -INFINITY;
 }
 
 }  // namespace
 
 void advance_beams(Call call, const BeamStep& in) {
   const int64_t blocks = ceil_div(in.batch * in.places * in.chunks, kWarps);
-  with_dtype(call, [&](auto t) { launch(call, scan_chunks<decltype(t)>, blocks, in, in.logits); });
+  launch(call, scan_chunks, blocks, in);
   launch(call, merge_chunks, in.batch, in);
 }
 

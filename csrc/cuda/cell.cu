@@ -1,7 +1,5 @@
-// The elementwise part of an LSTM step as one launch, in training and in a beam search. Each thread
-// has one unit of one row. Gates are in torch's order: input, forget, candidate, output.
-//
-// In a search a row reads its parent's state where it lies, so the beams are never reordered.
+// The elementwise part of an LSTM step in training, as one launch. Each thread has one unit of one
+// row. Gates are in torch's order: input, forget, candidate, output.
 #include "cuda/common.cuh"
 
 namespace cover_fast::cuda {
@@ -20,10 +18,6 @@ struct Gates {
   __device__ void write(T* rows, Cell cell, int64_t size) const {
     T* x = rows + 4 * cell.row * size + cell.column;
     x[0] = T(input), x[size] = T(forget), x[2 * size] = T(candidate), x[3 * size] = T(output);
-  }
-
-  __device__ Gates operator+(Gates b) const {
-    return {input + b.input, forget + b.forget, candidate + b.candidate, output + b.output};
   }
 
   __device__ Gates activated() const {
@@ -61,19 +55,6 @@ __global__ void backward(int64_t size, const T* gates, const T* previous_c, cons
   grad_c[at] = T(to_c * forget);
 }
 
-template <class T>
-__global__ void continue_parent(BeamCell in, const T* sums, const T* recurrent, T* h) {
-  const Cell cell = cell_in_grid(in.size);
-  if (cell.column >= in.size) return;
-  const int64_t asked = in.parents[cell.row], at = cell.row * in.size + cell.column;
-  const Cell parent{asked < 0 ? 0 : asked < in.rows ? asked : in.rows - 1, cell.column};
-  const Gates gate =
-      (Gates::read(sums, cell, in.size) + Gates::read(recurrent, parent, in.size)).activated();
-  const float state = gate.next_c(in.previous_c[parent.row * in.size + parent.column]);
-  in.c[at] = state;
-  h[at] = T(gate.output * tanhf(state));
-}
-
 }  // namespace
 
 void cell_forward(Call call, const CellForward& in) {
@@ -87,13 +68,6 @@ void cell_backward(Call call, const CellBackward& in) {
   with_dtype(call, [&](auto t) {
     launch(call, backward<decltype(t)>, blocks_for_cells(in.rows, in.size), in.size, in.gates,
            in.previous_c, in.c, in.grad_h, in.grad_c, in.grad_gates);
-  });
-}
-
-void beam_cell(Call call, const BeamCell& in) {
-  with_dtype(call, [&](auto t) {
-    launch(call, continue_parent<decltype(t)>, blocks_for_cells(in.rows, in.size), in, in.gates,
-           in.recurrent, in.h);
   });
 }
 

@@ -1,4 +1,4 @@
-// The passes on either side of a convolution's matrix product, which cuBLAS takes.
+// The passes on either side of a convolution's matrix product, which cuBLAS or cuDNN takes.
 //
 // A position's window is written as a row of [channels, taps], the order in which nn.Conv1d keeps
 // its weights, so they are never transposed. Bias, activation, residual and mask are one pass over
@@ -41,7 +41,7 @@ __global__ void gather(ConvShape conv, const T* x, T* windows) {
 }
 
 template <class T>
-__global__ void finish(ConvShape conv, Activation activation, const T* x, const T* sums,
+__global__ void finish(ConvShape conv, Activation activation, const T* x, const float* sums,
                        const T* bias, T* y, T* slopes) {
   const Place place(conv);
   if (place.channel >= conv.channels) return;
@@ -73,7 +73,7 @@ __global__ void unfinish(ConvShape conv, const T* grad_y, const T* slopes, T* gr
 
 // Each position collects its share of the windows that it is in, so nothing is atomic.
 template <class T>
-__global__ void scatter(ConvShape conv, const T* grad_y, const T* grad_windows, T* grad_x) {
+__global__ void scatter(ConvShape conv, const T* grad_y, const float* grad_windows, T* grad_x) {
   const Place place(conv);
   if (place.channel >= conv.channels) return;
   float sum = place.real() ? load(grad_y, place.at) : 0.f;
@@ -95,7 +95,7 @@ void gather_windows(Call call, ConvShape conv, const void* x, void* windows) {
              [&](auto t) { launch(call, gather<decltype(t)>, blocks(conv), conv, x, windows); });
 }
 
-void finish_conv(Call call, ConvShape conv, Activation activation, const void* x, const void* sums,
+void finish_conv(Call call, ConvShape conv, Activation activation, const void* x, const float* sums,
                  const void* bias, void* y, void* slope) {
   with_dtype(call, [&](auto t) {
     launch(call, finish<decltype(t)>, blocks(conv), conv, activation, x, sums, bias, y, slope);
@@ -109,7 +109,7 @@ void unfinish_conv(Call call, ConvShape conv, const void* grad_y, const void* sl
   });
 }
 
-void scatter_windows(Call call, ConvShape conv, const void* grad_y, const void* grad_windows,
+void scatter_windows(Call call, ConvShape conv, const void* grad_y, const float* grad_windows,
                      void* grad_x) {
   with_dtype(call, [&](auto t) {
     launch(call, scatter<decltype(t)>, blocks(conv), conv, grad_y, grad_windows, grad_x);

@@ -28,10 +28,10 @@ struct ConvShape {
 
 void gather_windows(Call, ConvShape, const void* x, void* windows);
 // y = x + activation(sums + bias). `slope`, the activation's derivative, may be null.
-void finish_conv(Call, ConvShape, Activation, const void* x, const void* sums, const void* bias,
+void finish_conv(Call, ConvShape, Activation, const void* x, const float* sums, const void* bias,
                  void* y, void* slope);
 void unfinish_conv(Call, ConvShape, const void* grad_y, const void* slope, void* grad_sums);
-void scatter_windows(Call, ConvShape, const void* grad_y, const void* grad_windows, void* grad_x);
+void scatter_windows(Call, ConvShape, const void* grad_y, const float* grad_windows, void* grad_x);
 
 struct Attention {
   int64_t batch, queries, steps, width, value_width;
@@ -76,32 +76,25 @@ struct CellBackward {
 void cell_forward(Call, const CellForward&);
 void cell_backward(Call, const CellBackward&);
 
-// See beam_cell in cover_fast/ops/reference.py.
-struct BeamCell {
-  int64_t rows, size;
-  const void* gates;      // [rows, 4 * size]
-  const void* recurrent;  // likewise
-  const float* previous_c;
-  const int64_t* parents;  // [rows], clamped to the rows that there are
-  void* h;
-  float* c;
-};
-
-void beam_cell(Call, const BeamCell&);
-
 constexpr int kMaxPlaces = 32;  // a lane for each
 constexpr int kChunk = 1024;    // logits to a warp
 
 // See advance_beams and Beams in cover_fast/ops/reference.py.
 struct BeamStep {
-  int64_t batch, places, vocabulary, end;
-  const void* logits;  // [batch, places, vocabulary]
-  const bool* banned;  // [vocabulary]
-  float* totals;
+  int64_t batch, places, columns, max_steps, end;
+  const float* logits;    // [batch, places, columns]
+  const bool* barred;     // [columns] for each row,
+  int64_t barred_stride;  // so far apart: `columns`, or 0
+  const int64_t* ids;     // [columns]
+  const int64_t* limits;
+  const float* margin;
   int64_t* free;
-  int64_t* left;
+  int64_t* steps;  // clamped to the history that there is
+  float* best;
+  float* totals;
   int64_t* parents;
   int64_t* tokens;
+  int64_t* history;
   float* finals;
 
   int64_t chunks;        // of a row of logits. The rest is scratch:

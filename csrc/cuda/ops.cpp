@@ -12,6 +12,16 @@ namespace {
 
 namespace stable = torch::stable;
 
+Tensor pointwise_convolution(const Tensor& x, const Tensor& filters) {
+  using stable::detail::from;
+  const std::vector<int64_t> one{1}, zero{0};
+  // No bias; stride, padding, dilation and groups.
+  StableIValue stack[] = {from(x),    from(filters), from(std::nullopt), from(one),
+                          from(zero), from(one),     from(int64_t{1})};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::conv1d", "", stack, TORCH_ABI_VERSION));
+  return stable::detail::to<Tensor>(stack[0]);
+}
+
 // For the length of an op: makes the device of its first tensor the current one.
 class Scope : public Placement {
  public:
@@ -23,9 +33,21 @@ class Scope : public Placement {
   Placement floats() const { return with(ScalarType::Float); }
   Placement integers() const { return with(ScalarType::Long); }
 
-  // By cuBLAS. The result is checked like any argument, since autocast could change its dtype.
+  // A convolution's matrix product, summed and returned in float32. Float32 operands go through a
+  // pointwise convolution, so that TF32 follows torch's setting for convolutions and no other. The
+  // result is checked like any argument, since autocast could change its dtype.
   Tensor product(const Tensor& a, const Tensor& b) const {
-    return checked("a matrix product", stable::matmul(a, b), {a.size(0), b.size(1)});
+    const int64_t rows = a.size(0), columns = b.size(1);
+    Tensor sums;
+    if (a.numel() == 0 || b.numel() == 0) {
+      sums = stable::to(stable::matmul(a, b), ScalarType::Float);
+    } else if (dtype == ScalarType::Float) {
+      const Tensor filters = stable::unsqueeze(stable::transpose(b, 0, 1), 2);
+      sums = stable::squeeze(pointwise_convolution(stable::unsqueeze(a, 2), filters), 2);
+    } else {
+      sums = widening_product(a, b);
+    }
+    return floats().checked("a matrix product", sums, {rows, columns});
   }
 
   Tensor narrowed(const Tensor& x) const {
@@ -78,7 +100,7 @@ std::tuple<Tensor, Tensor> conv_layer(const Tensor& x, const Tensor& weight, con
   const Tensor sums = on.product(conv.windows(on), stable::transpose(conv.matrix(), 0, 1));
   const Tensor y = on.empty(x.sizes()), slope = keep_slope ? on.empty(x.sizes()) : on.empty({0});
   finish_conv(on.call, conv.shape(), parse_activation(activation), input<void>(conv.x),
-              input<void>(sums), input<void>(bias), output<void>(y),
+              input<float>(sums), input<void>(bias), output<void>(y),
               keep_slope ? output<void>(slope) : nullptr);
   return {y, slope};
 }
@@ -96,9 +118,10 @@ std::tuple<Tensor, Tensor, Tensor> conv_layer_backward(const Tensor& any_grad_y,
                 output<void>(grad_sums));
   const Tensor grad_matrix = on.product(stable::transpose(grad_sums, 0, 1), conv.windows(on));
   const Tensor grad_windows = on.product(grad_sums, conv.matrix()), grad_x = on.empty(x.sizes());
-  scatter_windows(on.call, conv.shape(), input<void>(grad_y), input<void>(grad_windows),
+  scatter_windows(on.call, conv.shape(), input<void>(grad_y), input<float>(grad_windows),
                   output<void>(grad_x));
-  return {grad_x, stable::view(grad_matrix, weight.sizes()), on.sum_of_rows(grad_sums)};
+  return {grad_x, stable::view(on.narrowed(grad_matrix), weight.sizes()),
+          on.sum_of_rows(grad_sums)};
 }
 
 Attention pointers(const AttentionArguments& args, const Tensor& scores) {
@@ -179,47 +202,57 @@ void lstm_cell_backward(const Tensor& any_gates, const Tensor& any_previous_c, c
                           on.writable<void>("grad_gates", grad_gates, gates.sizes())});
 }
 
-void beam_cell_op(const Tensor& any_gates, const Tensor& any_recurrent,
-                  const Tensor& any_previous_c, const Tensor& any_parents, const Tensor& h,
-                  const Tensor& c) {
-  const Scope on("gates", any_gates);
-  check_dimensions("h", h, 2);
-  const int64_t rows = h.size(0), size = h.size(1);
-  const Tensor gates = on.checked("gates", any_gates, {rows, 4 * size});
-  const Tensor recurrent = on.checked("recurrent", any_recurrent, gates.sizes());
-  const Tensor previous_c = on.floats().checked("previous_c", any_previous_c, h.sizes());
-  const Tensor parents = on.integers().checked("parents", any_parents, {rows});
-  beam_cell(on.call,
-            {rows, size, input<void>(gates), input<void>(recurrent), input<float>(previous_c),
-             input<int64_t>(parents), on.writable<void>("h", h, h.sizes()),
-             on.floats().writable<float>("c", c, h.sizes())});
-}
-
-void advance_beams_op(const Tensor& any_logits, const Tensor& any_banned, int64_t end,
-                      const Tensor& totals, const Tensor& free, const Tensor& left,
-                      const Tensor& parents, const Tensor& tokens, const Tensor& finals) {
+void advance_beams_op(const Tensor& any_logits, const Tensor& any_barred, const Tensor& any_ids,
+                      int64_t end, const Tensor& any_limits, const Tensor& any_margin,
+                      const Tensor& free, const Tensor& steps, const Tensor& best,
+                      const Tensor& totals, const Tensor& parents, const Tensor& tokens,
+                      const Tensor& history, const Tensor& finals) {
   const Scope on("logits", any_logits);
+  const Placement floats = on.floats(), integers = on.integers();
   check_dimensions("logits", any_logits, 3);
-  const Tensor logits = on.checked("logits", any_logits, any_logits.sizes());
-  const int64_t batch = logits.size(0), places = logits.size(1), vocabulary = logits.size(2);
-  constexpr int64_t kMaxTokens = INT32_MAX / kMaxPlaces;
-  if (places < 1 || places > kMaxPlaces || vocabulary < 1 || vocabulary > kMaxTokens) {
-    refuse("logits must have 1 to ", kMaxPlaces, " places and 1 to ", kMaxTokens, " tokens, got ",
+  check_dimensions("barred", any_barred, 2);
+  check_dimensions("finals", finals, 3);
+  const Tensor logits = floats.checked("logits", any_logits, any_logits.sizes());
+  const int64_t batch = logits.size(0), places = logits.size(1), columns = logits.size(2);
+  constexpr int64_t kMaxColumns = INT32_MAX / kMaxPlaces;
+  if (places < 1 || places > kMaxPlaces || columns < 1 || columns > kMaxColumns) {
+    refuse("logits must have 1 to ", kMaxPlaces, " places and 1 to ", kMaxColumns, " columns, got ",
            describe(logits.sizes()));
   }
-  const Tensor banned = on.with(ScalarType::Bool).checked("banned", any_banned, {vocabulary});
-  const int64_t chunks = (vocabulary + kChunk - 1) / kChunk;
-  const Placement floats = on.floats(), integers = on.integers();
+  const int64_t max_steps = finals.size(0),
+                barred_rows = any_barred.size(0) == 1 ? 1 : batch * places;
+  if (max_steps < 1) refuse("finals must have room for a step, got ", describe(finals.sizes()));
+  const Tensor barred =
+      on.with(ScalarType::Bool).checked("barred", any_barred, {barred_rows, columns});
+  const Tensor ids = integers.checked("ids", any_ids, {columns});
+  const Tensor limits = integers.checked("limits", any_limits, {batch});
+  const Tensor margin = floats.checked("margin", any_margin, {1});
+  const int64_t chunks = (columns + kChunk - 1) / kChunk;
   const Tensor normalisers = floats.empty({batch, places, chunks});
   const Tensor candidates = integers.empty({batch, places, chunks, places});
-  advance_beams(on.call, {batch, places, vocabulary, end, input<void>(logits), input<bool>(banned),
-                          floats.writable<float>("totals", totals, {batch, places}),
-                          integers.writable<int64_t>("free", free, {batch}),
-                          integers.writable<int64_t>("left", left, {batch}),
-                          integers.writable<int64_t>("parents", parents, {batch, places}),
-                          integers.writable<int64_t>("tokens", tokens, {batch, places}),
-                          floats.writable<float>("finals", finals, {batch, places}), chunks,
-                          output<float>(normalisers), output<uint64_t>(candidates)});
+  advance_beams(on.call,
+                {batch,
+                 places,
+                 columns,
+                 max_steps,
+                 end,
+                 input<float>(logits),
+                 input<bool>(barred),
+                 barred_rows == 1 ? 0 : columns,
+                 input<int64_t>(ids),
+                 input<int64_t>(limits),
+                 input<float>(margin),
+                 integers.writable<int64_t>("free", free, {batch}),
+                 integers.writable<int64_t>("steps", steps, {batch}),
+                 floats.writable<float>("best", best, {batch}),
+                 floats.writable<float>("totals", totals, {batch, places}),
+                 integers.writable<int64_t>("parents", parents, {batch, places}),
+                 integers.writable<int64_t>("tokens", tokens, {batch, places}),
+                 integers.writable<int64_t>("history", history, {max_steps, batch, places, 2}),
+                 floats.writable<float>("finals", finals, {max_steps, batch, places}),
+                 chunks,
+                 output<float>(normalisers),
+                 output<uint64_t>(candidates)});
 }
 
 }  // namespace
@@ -231,11 +264,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cuda, m) {
       "lstm_cell_backward(Tensor gates, Tensor previous_c, Tensor c, Tensor grad_h, "
       "Tensor(a!) grad_c, Tensor(b!) grad_gates) -> ()");
   m.def(
-      "beam_cell(Tensor gates, Tensor recurrent, Tensor previous_c, Tensor parents, Tensor(a!) h, "
-      "Tensor(b!) c) -> ()");
-  m.def(
-      "advance_beams(Tensor logits, Tensor banned, int end, Tensor(a!) totals, Tensor(b!) free, "
-      "Tensor(c!) left, Tensor(d!) parents, Tensor(e!) tokens, Tensor(f!) finals) -> ()");
+      "advance_beams(Tensor logits, Tensor barred, Tensor ids, int end, Tensor limits, "
+      "Tensor margin, Tensor(a!) free, Tensor(b!) steps, Tensor(c!) best, Tensor(d!) totals, "
+      "Tensor(e!) parents, Tensor(f!) tokens, Tensor(g!) history, Tensor(h!) finals) -> ()");
 }
 
 COVER_FAST_DEVICE_IMPL(cover_fast_cuda, m) {
@@ -245,7 +276,6 @@ COVER_FAST_DEVICE_IMPL(cover_fast_cuda, m) {
   m.impl("additive_attention_backward", TORCH_BOX(&additive_attention_backward));
   m.impl("lstm_cell", TORCH_BOX(&lstm_cell));
   m.impl("lstm_cell_backward", TORCH_BOX(&lstm_cell_backward));
-  m.impl("beam_cell", TORCH_BOX(&beam_cell_op));
   m.impl("advance_beams", TORCH_BOX(&advance_beams_op));
 }
 

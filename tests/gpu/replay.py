@@ -1,17 +1,18 @@
-"""The rules of a CUDA graph, on the CPU."""
+"""The rules of CUDA graphs, on the CPU."""
 
-from contextlib import contextmanager
+import gc
+import itertools
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cover_fast.backend import resolve_backend
-from cover_fast.decoding import engine
-from cover_fast.decoding.pytorch import graph_search
-from cover_fast.decoding.pytorch import search as pytorch
-from cover_fast.decoding.pytorch.cuda_graphs import Recorder
+from cover_fast.decoding import native
+from cover_fast.decoding.pytorch import search
+from cover_fast.decoding.pytorch.cuda_graphs import CudaRecorder
+from cover_fast.model import seq2seq
 
 aten = torch.ops.aten
 # They read a tensor on the host, or make one from the host's data.
@@ -40,24 +41,89 @@ class Tape(TorchDispatchMode):
                     old.copy_(new)
 
 
-class TapeRecorder(Recorder):
-    def record(self, work):
-        work()
-        with Tape() as tape:
-            work()
-        return tape.replay
+class SimulatedCuda:
+    """As much of `torch.cuda` as a recorder uses, with tapes for graphs.
+
+    A capture that is voided does the damage that it does in torch 2.11: its pool can never be
+    captured into again, and no random number can be drawn until another capture has ended well.
+    """
+
+    def __init__(self):
+        self.busy_pools, self.pool_ids = set(), itertools.count()
+        self.side_stream, self.capture, self.can_draw, self.waits = None, None, True, 0
+
+    def void_capture(self):
+        if self.capture:
+            self.capture.is_void = True
+
+    def CUDAGraph(self):
+        return _Graph(self)
+
+    def Stream(self, device, priority):
+        return object()
+
+    def device(self, device):
+        return nullcontext()
+
+    def current_stream(self):
+        return self
+
+    def synchronize(self):
+        self.waits += 1
+
+    @contextmanager
+    def stream(self, stream):
+        self.side_stream = stream
+        try:
+            yield
+        finally:
+            self.side_stream = None
+
+
+class _Graph:
+    def __init__(self, cuda):
+        self.cuda, self.tape, self.is_void, self.recording = cuda, Tape(), False, ExitStack()
+        self.replay = self.tape.replay
+
+    def pool(self):
+        return self.pool_id
+
+    def capture_begin(self, pool, capture_error_mode):
+        cuda = self.cuda
+        assert cuda.side_stream, "graphs must be captured on a stream other than the default"
+        assert not cuda.capture, "the last capture has not ended"
+        self.pool_id = next(cuda.pool_ids) if pool is None else pool
+        cuda.can_draw = False
+        if self.pool_id in cuda.busy_pools:
+            raise RuntimeError("beginAllocateToPool: already recording to mempool_id")
+        cuda.busy_pools.add(self.pool_id)
+        cuda.capture = self
+        self.is_void = gc.isenabled()  # the collector may destroy a graph at any moment
+        self.recording.enter_context(mock.patch.object(seq2seq, "_check_ids"))  # the CPU's alone
+        self.recording.enter_context(self.tape)
+
+    def capture_end(self):
+        self.recording.close()
+        self.cuda.capture = None
+        if self.is_void:
+            raise RuntimeError(
+                "CUDA error: operation failed due to a previous error during capture"
+            )
+        self.cuda.busy_pools.remove(self.pool_id)
+        self.cuda.can_draw = True
 
 
 @contextmanager
 def graph_engines(dtype=torch.float32):
     """An `Engine` made in here on the CPU searches as one on a GPU does."""
+    recorder, real = CudaRecorder(torch.device("cpu"), SimulatedCuda()), search.PyTorchSearch
 
-    def search(model, _, shortlist):
-        return pytorch.PyTorchSearch(model, dtype, shortlist, resolve_backend())
+    def narrowed(models, _, shortlist):
+        return real(models, str(dtype).removeprefix("torch."), shortlist)
 
     with (
-        mock.patch.object(engine, "NativeSearch", search),
-        mock.patch.object(pytorch, "_GRAPHED", ("cpu",)),
-        mock.patch.object(graph_search, "recorder_for", return_value=TapeRecorder()),
+        mock.patch.object(native, "serves", return_value=False),
+        mock.patch.object(search, "PyTorchSearch", narrowed),
+        mock.patch.object(search, "recorder_for", return_value=recorder),
     ):
         yield

@@ -1,43 +1,84 @@
-"""The order of a recorder's calls, against a mock of torch.cuda. Real graphs need a GPU."""
+"""A recorder of CUDA graphs: on the GPU if there is one, and else on a simulation of its rules."""
 
 import gc
-from unittest import mock
+import warnings
 
 import pytest
 import torch
+from gpu.replay import SimulatedCuda
+from ops.harness import HAS_GPU
 
-from cover_fast.decoding.pytorch import cuda_graphs
+from cover_fast.decoding.pytorch.cuda_graphs import CudaRecorder
+
+DEVICE = torch.device("cuda:0" if HAS_GPU else "cpu")
+
+
+class Counter:
+    """Work that adds one to a tensor. It spoils its first captures, so many of them."""
+
+    def __init__(self, cuda, faults=0, error=None):
+        self.cuda, self.faults, self.error = cuda, faults, error
+        self.total, self.calls = torch.zeros(1, device=DEVICE), 0
+
+    def __call__(self):
+        self.calls += 1
+        result = self.total.add_(1) * 10
+        capturing = torch.cuda.is_current_stream_capturing() if HAS_GPU else self.cuda.capture
+        if capturing and self.faults:
+            self.faults -= 1
+            if self.error:
+                raise self.error
+            self.total.item() if HAS_GPU else self.cuda.void_capture()
+        return result
+
+    def is_replayed_by(self, replay):
+        """Whether the work is done without its Python."""
+        calls = self.calls
+        self.total.fill_(3)
+        assert [float(replay()), float(replay())] == [40, 50]
+        return self.calls == calls
 
 
 @pytest.fixture
-def cuda(monkeypatch):
-    cuda, real = mock.MagicMock(), torch.cuda.CUDAGraph
-    cuda.CUDAGraph.side_effect = lambda: mock.create_autospec(real, instance=True)
-    monkeypatch.setattr(torch, "cuda", cuda)
-    return cuda
-
-
-def test_work_runs_before_its_capture_and_graphs_share_a_pool(cuda):
-    recorder, runs = cuda_graphs._CudaRecorder(torch.device("cuda", 1)), []
-
-    def work():
-        runs.append((cuda.stream().__enter__.call_count, gc.isenabled()))
-
-    replay, first = recorder.record(work), recorder._latest
-    assert runs == [(0, True), (1, False)]
-    assert replay == first.replay
-    recorder.record(work)
-    options = {"pool": first.pool(), "capture_error_mode": "thread_local"}
-    recorder._latest.capture_begin.assert_called_once_with(**options)
-
-
-def test_a_failure_ends_the_capture_and_the_turn(cuda):
-    recorder, graph = cuda_graphs._CudaRecorder(torch.device("cuda", 1)), cuda.CUDAGraph()
-    cuda.CUDAGraph.side_effect = [graph]
-    with pytest.raises(KeyboardInterrupt), recorder.turn():
-        recorder.record(mock.Mock(side_effect=[None, KeyboardInterrupt]))
-    graph.capture_end.assert_called_once()
-    cuda.device.assert_called_once_with(torch.device("cuda", 1))
-    cuda.current_stream().synchronize.assert_called_once()
+def cuda():
+    cuda = torch.cuda if HAS_GPU else SimulatedCuda()
+    yield cuda
+    assert torch.rand(1, device=DEVICE) < 1 if HAS_GPU else cuda.can_draw
     assert gc.isenabled()
-    assert not recorder._lock.locked()
+
+
+def test_graphs_replay_their_work_and_share_a_pool(cuda):
+    recorder, counters, pools = CudaRecorder(DEVICE, cuda), [Counter(cuda), Counter(cuda)], set()
+    with recorder.turn():
+        replays = []
+        for counter in counters:
+            replays.append(recorder.record(counter))
+            pools.add(recorder._latest.pool())
+        assert all(map(Counter.is_replayed_by, counters, replays))
+    assert len(pools) == 1
+
+
+def test_a_voided_capture_is_tried_again_and_spoils_no_other(cuda):
+    recorder, counters = CudaRecorder(DEVICE, cuda), [Counter(cuda, n) for n in (0, 1, 0)]
+    with recorder.turn(), warnings.catch_warnings(action="error", category=RuntimeWarning):
+        replays = [recorder.record(counter) for counter in counters]
+        assert all(map(Counter.is_replayed_by, counters, replays))
+
+
+def test_if_captures_go_on_failing_the_work_is_done_without_them_after_one_warning(cuda):
+    recorder, counters = CudaRecorder(DEVICE, cuda), [Counter(cuda, n) for n in (0, 9, 9)]
+    with recorder.turn():
+        with pytest.warns(RuntimeWarning, match="capturing a CUDA graph failed") as caught:
+            replays = [recorder.record(counter) for counter in counters]
+        assert list(map(Counter.is_replayed_by, counters, replays)) == [True, False, False]
+    assert [w.category for w in caught].count(RuntimeWarning) == 1
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, torch.OutOfMemoryError])
+def test_an_error_ends_the_capture_and_the_turn_and_graphs_go_on(cuda, error):
+    recorder, counter = CudaRecorder(DEVICE, cuda), Counter(cuda)
+    with pytest.raises(error), recorder.turn():
+        recorder.record(Counter(cuda, 9, error))
+    assert HAS_GPU or cuda.waits == 1
+    with recorder.turn():
+        assert counter.is_replayed_by(recorder.record(counter))

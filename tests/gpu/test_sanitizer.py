@@ -34,7 +34,7 @@ def test_no_kernel_strays():
 
 @pytest.mark.slow
 def test_no_kernel_strays_in_the_tests_of_the_ops():
-    files = [TESTS / f"ops/test_{name}.py" for name in ("attention", "conv", "cells_and_beams")]
+    files = [TESTS / f"ops/test_{name}.py" for name in ("attention", "conv", "step")]
     options = ["-k", "cuda-host and not opcheck", "--capture=sys", "-p", "no:cacheprovider"]
     result = run_sanitized(emulation.sources(), "-m", "pytest", *files, *options)
     assert result.returncode == 0, result.stdout + result.stderr

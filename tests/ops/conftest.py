@@ -21,5 +21,6 @@ def _targets(targets):
 library = _targets(LIBRARIES)  # each library of kernels, in float32
 target = _targets([*LIBRARIES, REFERENCE])  # and the reference too
 variant = _targets(VARIANTS)  # each library, in every instruction set and dtype that it has
-gpu_library = _targets([target for target in LIBRARIES if target in GPU_VARIANTS])
 cuda_variant = _targets([target for target in GPU_VARIANTS if target.library == "cuda"])
+triton_variant = _targets([target for target in GPU_VARIANTS if target.library == "triton"])
+cuda_library = _targets([target for target in LIBRARIES if target.library == "cuda"])

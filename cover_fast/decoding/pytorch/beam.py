@@ -1,83 +1,131 @@
-"""Beam search in plain PyTorch: the definition that the faster searches are held to.
+"""The part of a search that keeps the books: parents, sums and finished hypotheses.
 
-At each step a sentence takes the best continuations of its live hypotheses, one for each free place
-in its beam. A continuation by the end token keeps its place for good, so the beam shrinks, and the
-sentence is done when no place is left or its length limit is reached.
+They stay on the device, and a step adds to their history without the host's help. At the end the
+host follows the parents back from each hypothesis that has ended.
 """
 
 import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from cover_fast.config import END, START
 from cover_fast.decoding.hypothesis import Hypothesis
-from cover_fast.decoding.options import SearchOptions
-from cover_fast.model.seq2seq import Seq2Seq, pad_ids
-from cover_fast.shortlist import Shortlist
-
-NOT_FINITE = (
-    "the model's scores are not finite: its weights are damaged, or overflow this precision"
-)
+from cover_fast.decoding.options import NOT_FINITE, Request, SearchOptions
+from cover_fast.ops import step
+from cover_fast.ops.reference import Beams
 
 
-def beam_search(
-    model: Seq2Seq,
-    sources: list[list[int]],
-    options: SearchOptions,
-    shortlist: Shortlist | None = None,
-) -> list[list[Hypothesis]]:
-    """All the hypotheses of each sentence, in no order."""
-    device, vocabulary = model.embedding.weight.device, model.config.target_vocab_size
-    memory, state = model.encode(pad_ids(sources, device))
-    results: list[list[Hypothesis]] = [[] for _ in sources]
+class Beam:
+    """K places for each of B sentences. Place k of sentence b is row b * K + k."""
 
-    # Of the B sentences still searched, with Q places each. An empty place has -inf.
-    sentences = torch.arange(len(sources), device=device)
-    limits = torch.tensor([options.limit(len(source)) for source in sources], device=device)
-    free = torch.full_like(limits, options.beam_size)
-    totals = torch.zeros(len(sources), 1, device=device)  # [B, Q]
-    tokens = torch.full((len(sources), 1, 1), START, device=device)  # [B, Q, 1 + length]
-    attention = torch.zeros(len(sources), 1, 0, memory.mask.size(1), device=device)
-    with_attention = options.return_attention and model.config.attention
-    unlisted = torch.full((len(sources), 1, vocabulary), shortlist is not None, device=device)
-    if shortlist is not None:
-        for row, source in enumerate(sources):
-            unlisted[row, 0, shortlist.candidates(source)] = False
+    def __init__(
+        self, sentences: int, places: int, max_steps: int, device: torch.device, backend: str
+    ) -> None:
+        self.places, self._backend = places, backend
+        self.books = Beams.empty(sentences, places, max_steps, device)
 
-    while len(sentences):
-        length, beams = tokens.size(2) - 1, tokens.size(1)
-        features, weights, state = model.decoder.step(tokens[..., -1], state, memory)
-        logits = model.decoder.logits(features).float()  # [B, Q, V]
-        if shortlist is not None:
-            logits.masked_fill_(unlisted[sentences], -math.inf)
-        log_p = logits.log_softmax(dim=2)
-        if log_p[..., END].isnan().any():
+    def configure(self, requests: Sequence[Request], options: SearchOptions) -> None:
+        """Sentences past the last request stay empty."""
+        limits = [request.limit for request in requests]
+        self.books.limits.copy_(torch.tensor(limits + [0] * (len(self.books.limits) - len(limits))))
+        self.books.margin.fill_(math.inf if options.beam_margin is None else options.beam_margin)
+        # Under the other endings, hypotheses that end never use the places up.
+        self.books.free.fill_(self.places if options.ending == "all" else 2**62)
+
+    def start(self) -> None:
+        self.books.start(START)
+
+    def advance(self, logits: Tensor, barred: Tensor, ids: Tensor) -> None:
+        step.advance_beams(logits, barred, ids, END, self.books, backend=self._backend)
+
+    def is_done(self, steps: int, options: SearchOptions) -> bool:
+        """Waits for the device."""
+        done = np.isneginf(self.books.totals.cpu().numpy()).all(axis=1)
+        if options.ending != "all":
+            done |= _stopped(self.books.finals[:steps].cpu().numpy(), options)[-1]
+        return bool(done.all())
+
+    def live(self) -> list[list[int]]:
+        """The row, the parent's row and the last token of each live hypothesis."""
+        books = self.books
+        rows = torch.arange(books.parents.numel(), device=books.parents.device)
+        table = torch.stack([rows, books.parents.view(-1), books.tokens.view(-1)], dim=1).cpu()
+        return table[books.totals.view(-1).cpu().isfinite()].tolist()
+
+    def results(
+        self, steps: int, attention: list[Tensor], requests: list[Request], options: SearchOptions
+    ) -> list[list[Hypothesis]]:
+        """The `n_best` of each sentence. `attention` is empty, or has each step's [B, K, S]."""
+        endings = _Endings(self.books, steps, options)
+        sentences = (endings.rows // self.places).tolist()
+        widths = [len(requests[sentence].source) for sentence in sentences]
+        coverage = endings.coverage(attention) if attention and options.coverage_penalty else None
+        ranked: list[list[tuple[Hypothesis, int]]] = [[] for _ in requests]
+        for i, sentence in enumerate(sentences):
+            seen = None if coverage is None else coverage[i, None, : widths[i]]
+            ranked[sentence].append((options.hypothesis(*endings[i], seen), i))
+        for found in ranked:
+            found[:] = sorted(found, key=lambda pair: -pair[0].score)[: options.n_best]
+        if not (attention and options.return_attention):
+            return [[hypothesis for hypothesis, _ in found] for found in ranked]
+
+        chosen = [i for found in ranked for _, i in found]
+        maps = torch.stack(list(endings.attention(attention, chosen)), dim=1).cpu().numpy()
+        own = {
+            i: rows[: endings.terms[i], : widths[i]].copy()
+            for i, rows in zip(chosen, maps, strict=True)
+        }
+        return [[options.hypothesis(*endings[i], own[i]) for _, i in found] for found in ranked]
+
+
+def _stopped(finals: NDArray[Any], options: SearchOptions) -> NDArray[np.bool_]:
+    """[T, B]: whether `options.ending` has stopped a sentence by each step."""
+    ended = np.isfinite(finals)
+    top = ended[..., 0] if options.ending == "top" else ended[..., 0].cumsum(0) > 0
+    wanted = options.n_best if options.ending in ("top", "top-once") else options.beam_size
+    return (top & (ended.sum(2).cumsum(0) >= wanted)).cumsum(0) > 0
+
+
+class _Endings:
+    """The N hypotheses that have ended, each followed back through the history."""
+
+    def __init__(self, books: Beams, steps: int, options: SearchOptions) -> None:
+        finals = books.finals[:steps].cpu().numpy().copy()
+        finals[1:][_stopped(finals, options)[:-1]] = -math.inf  # the device has gone on regardless
+        finals = finals.reshape(steps, -1)
+        if np.isnan(finals).any():
             raise ValueError(NOT_FINITE)
-        log_p[..., options.banned + [END] * (length < options.min_length)] = -math.inf
+        history = books.history[:steps].flatten(1, 2).cpu().numpy()
+        last_steps, self.rows = np.isfinite(finals).nonzero()
+        self.terms, self._log_probs = last_steps + 1, finals[last_steps, self.rows].tolist()
 
-        candidates = log_p.add_(totals[..., None]).flatten(1)
-        totals, choices = candidates.topk(min(options.beam_size, candidates.size(1)))
-        rows, parents = torch.arange(len(sentences), device=device)[:, None], choices // vocabulary
-        tokens = torch.cat([tokens[rows, parents], (choices % vocabulary)[..., None]], dim=2)
-        if with_attention and weights is not None:
-            attention = torch.cat([attention, weights[:, :, None]], dim=2)[rows, parents]
+        paths = np.empty((steps, len(self.rows), 2), dtype=np.int64)
+        rows = self.rows
+        for t in reversed(range(steps)):
+            paths[t] = history[t, rows]
+            rows = np.where(t <= last_steps, paths[t, :, 0], rows)
+        self._parents, self._tokens = paths[..., 0], paths[..., 1].T.tolist()
 
-        taken = (torch.arange(totals.size(1), device=device) < free[:, None]) & totals.isfinite()
-        ended = taken & ((tokens[..., -1] == END) | (limits == length + 1)[:, None])
-        for row, place in ended.nonzero().tolist():
-            sentence, ids = int(sentences[row]), tokens[row, place, 1:].tolist()
-            finished, width = ids[-1] == END, len(sources[sentence])
-            seen = attention[row, place, :, :width].to("cpu", copy=True) if with_attention else None
-            found = ids[: len(ids) - finished], float(totals[row, place]), finished, seen
-            results[sentence].append(options.hypothesis(*found))
-        live = taken & ~ended
-        totals, free = totals.masked_fill(~live, -math.inf), free - ended.sum(dim=1)
+    def __getitem__(self, i: int) -> tuple[list[int], float, bool]:
+        """Its tokens, its log-probability, and whether it reached the end token."""
+        tokens = self._tokens[i][: self.terms[i]]
+        finished = tokens[-1] == END
+        return tokens[: len(tokens) - finished], self._log_probs[i], finished
 
-        going = live.any(dim=1).nonzero()[:, 0]
-        reorder = (rows * beams + parents)[going].flatten()
-        state = state[0][:, reorder], state[1][:, reorder]
-        if len(going) < len(sentences):
-            memory, attention = type(memory)(*(x[going] for x in memory)), attention[going]
-            sentences, limits, free = sentences[going], limits[going], free[going]
-            totals, tokens = totals[going], tokens[going]
-    return results
+    def attention(self, steps: list[Tensor], which: Any) -> Iterator[Tensor]:
+        """For each step, the attention [len(which), S] with which these chose their next token."""
+        parents = torch.from_numpy(self._parents[:, which].copy()).to(steps[0].device)
+        for weights, rows in zip(steps, parents, strict=True):
+            yield weights.flatten(0, 1).index_select(0, rows).float()
+
+    def coverage(self, steps: list[Tensor]) -> NDArray[Any]:
+        """The attention [N, S] that each gave in all."""
+        going = torch.from_numpy(np.arange(len(steps))[:, None] < self.terms).to(steps[0].device)
+        pairs = zip(self.attention(steps, slice(None)), going, strict=True)
+        total: Any = sum(weights.where(live[:, None], 0) for weights, live in pairs)
+        return total.cpu().numpy()

@@ -8,60 +8,93 @@ pool that outlives them all.
 import functools
 import gc
 import threading
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 import torch
 
-Work = Callable[[], None]
+T = TypeVar("T")
 
 
 class Recorder:
-    """For a device without graphs: to replay work is to do it again."""
+    """For a search without graphs: to replay work is to do it, and nobody need take turns."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    captures = False
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Work is recorded and replayed only inside this."""
-        with self._lock:
-            yield
+        yield
 
-    def record(self, work: Work) -> Work:
-        """Does `work` once, and returns its replay. It must leave its results in older tensors."""
-        work()
+    def record(self, work: Callable[[], T]) -> Callable[[], T]:
+        """The replay of `work`, which this may run. A result lasts until any other replay."""
         return work
 
 
-class _CudaRecorder(Recorder):
-    def __init__(self, device: torch.device) -> None:
-        super().__init__()
-        # Torch hands the same few streams to everyone, and those of high priority least often.
-        self._device, self._stream = device, torch.cuda.Stream(device, priority=-1)
-        self._latest: torch.cuda.CUDAGraph | None = None  # keeps the pool alive
+class CudaRecorder(Recorder):
+    captures = True
+
+    def __init__(self, device: torch.device, cuda: Any = torch.cuda) -> None:
+        self._device, self._cuda, self._lock = device, cuda, threading.Lock()
+        self._has_given_up = False
+        self._start_afresh()
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        with super().turn(), torch.cuda.device(self._device):
+        with self._lock, self._cuda.device(self._device):
             try:
                 yield
             finally:
-                torch.cuda.current_stream().synchronize()  # the next turn may be on another
+                self._cuda.current_stream().synchronize()  # the next turn may be on another
 
-    def record(self, work: Work) -> Work:
-        # This compiles kernels and opens libraries, which a capture must not.
-        work()
-        graph, pool = torch.cuda.CUDAGraph(), self._latest.pool() if self._latest else None
-        # Not torch.cuda.graph, which waits for the whole device and empties the allocator's cache.
-        with torch.cuda.stream(self._stream), _no_garbage_collection():
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-            try:
-                work()
-            finally:
-                graph.capture_end()
+    def record(self, work: Callable[[], T]) -> Callable[[], T]:
+        """Another thread can void a capture, so one that fails is tried once more."""
+        work()  # compiles kernels and opens libraries, which a capture must not
+        if self._has_given_up:
+            return work
+        with suppress(RuntimeError):
+            return self._capture(work)
+        try:
+            return self._capture(work)
+        except RuntimeError as error:
+            # Until some capture has ended well, torch refuses to draw random numbers.
+            with suppress(RuntimeError):
+                self._capture(lambda: torch.zeros(1, device=self._device))
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            cause = str(error).partition("\n")[0]
+        self._has_given_up = True
+        message = f"cover_fast: capturing a CUDA graph failed ({cause}); searches go on without new"
+        warnings.warn(f"{message} graphs, more slowly", RuntimeWarning, stacklevel=2)
+        return work
+
+    def _capture(self, work: Callable[[], T]) -> Callable[[], T]:
+        graph, pool = self._cuda.CUDAGraph(), self._latest.pool() if self._latest else None
+        try:
+            # Not torch.cuda.graph, which waits for the whole device and empties the allocator.
+            with self._cuda.stream(self._stream), _no_garbage_collection():
+                graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+                try:
+                    result = work()
+                finally:
+                    graph.capture_end()
+        except BaseException:
+            self._start_afresh()  # torch may go on believing that the pool is being captured into
+            raise
         self._latest = graph
-        return graph.replay
+
+        def replay() -> T:
+            graph.replay()
+            return result
+
+        return replay
+
+    def _start_afresh(self) -> None:
+        # Torch hands the same few streams to everyone, and those of high priority least often.
+        self._stream = self._cuda.Stream(self._device, priority=-1)
+        self._latest: Any = None  # a graph, which keeps the pool alive
 
 
 @contextmanager
@@ -76,7 +109,7 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-_cuda_recorder, _lookup = functools.cache(_CudaRecorder), threading.Lock()
+_cuda_recorder, _lookup = functools.cache(CudaRecorder), threading.Lock()
 
 
 def recorder_for(device: torch.device) -> Recorder:

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from cover_fast.config import END, START
-from cover_fast.decoding.pytorch.beam import NOT_FINITE
+from cover_fast.decoding.options import NOT_FINITE
 from cover_fast.model.seq2seq import Seq2Seq, pad_ids
+from cover_fast.model.state import DecoderState
 
 
 def force(
@@ -14,11 +15,13 @@ def force(
     """The log-probability [B, T] of each target token and then of the end token, with zeros after
     that; and the attention [B, T, S] at each of those steps."""
     device = model.embedding.weight.device
-    memory, state = model.encode(pad_ids(sources, device))
+    memory, (h, c) = model.encode(pad_ids(sources, device))
+    zeros = h.new_zeros(len(sources), 1, model.config.feature_size)
+    state = DecoderState(h[:, :, None].unbind(), c[:, :, None].unbind(), zeros)
     tokens = pad_ids([[START, *target, END] for target in targets], device)
     terms, attention = [], []
     for t in range(tokens.size(1) - 1):
-        features, weights, state = model.decoder.step(tokens[:, t, None], state, memory)
+        features, weights = model.decoder.advance(tokens[:, t, None], state, memory)
         log_p = model.decoder.logits(features[:, 0]).float().log_softmax(dim=1)
         terms.append(log_p.gather(1, tokens[:, t + 1, None]))
         attention += [] if weights is None else [weights]

@@ -1,79 +1,131 @@
-"""Decoding on a copy of the PyTorch model: on a GPU, and as the reference."""
+"""The loop of a search, and the recorded steps that it replays."""
 
-from collections.abc import Callable
-from functools import partial
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 
 from cover_fast.backend import resolve_backend
 from cover_fast.decoding.hypothesis import Hypothesis
 from cover_fast.decoding.options import Request, SearchOptions
-from cover_fast.decoding.pytorch.beam import beam_search
+from cover_fast.decoding.pytorch.candidates import Candidates
+from cover_fast.decoding.pytorch.cuda_graphs import Recorder, recorder_for
+from cover_fast.decoding.pytorch.decoder import mean_probability
 from cover_fast.decoding.pytorch.forced import force
-from cover_fast.decoding.pytorch.graph_search import GraphSearch
-from cover_fast.model.seq2seq import Seq2Seq, pad_ids
+from cover_fast.decoding.pytorch.rules import Rules
+from cover_fast.decoding.pytorch.snapshot import snapshot
+from cover_fast.decoding.pytorch.workspace import Shape, Workspace
+from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.ops.arguments import without_autocast
 from cover_fast.shortlist import Shortlist
 
-_GRAPHED = ("cuda",)
+_MAX_RECORDINGS = 32
+_MAX_RECORDED_SOURCE = 256  # the encoder's graph grows with the source's length
+_STEPS_BETWEEN_WAITS = 4
+
+
+class _Recording(NamedTuple):
+    workspace: Workspace
+    start: Callable[[], None]
+    steps: list[Callable[[], Tensor | None]]  # even and odd
+
+
+def _record(models: list[Seq2Seq], backend: str, recorder: Recorder, shape: Shape) -> _Recording:
+    workspace = Workspace(models, shape, backend)
+    start: Callable[[], None] = workspace.start
+    if shape.source_length <= _MAX_RECORDED_SOURCE:
+        start = recorder.record(start)
+    elif recorder.captures:
+        start()  # a step cannot be recorded before there is a memory
+    steps = [recorder.record(functools.partial(workspace.step, odd)) for odd in (False, True)]
+    return _Recording(workspace, start, steps)
 
 
 class PyTorchSearch:
+    """Searches on frozen copies of one model or several. On a GPU, threads take turns."""
+
     def __init__(self, models: list[Seq2Seq], precision: str, shortlist: Shortlist | None) -> None:
-        (model,), dtype, backend = models, getattr(torch, precision), resolve_backend()
-        _check_weights(model, dtype)
-        self._device = model.embedding.weight.device
+        backend, dtype = resolve_backend(), getattr(torch, precision)
+        self._device, self._shortlist = models[0].embedding.weight.device, shortlist
+        self._vocabulary = Candidates(np.arange(models[0].config.target_vocab_size))
+        self._recorder = Recorder() if backend == "reference" else recorder_for(self._device)
+        fixed_shapes = self._recorder.captures or self._device.type != "cpu"
         with torch.inference_mode(False):
-            self._model = _snapshot(model, dtype, backend)
-        self._search: Callable[[list[list[int]], SearchOptions], list[list[Hypothesis]]]
-        if self._device.type in _GRAPHED and backend != "reference":
-            self._search = GraphSearch(self._model, shortlist, backend)
-        else:
-            self._search = partial(beam_search, self._model, shortlist=shortlist)
+            self._models = [snapshot(x, dtype, backend, fixed_shapes=fixed_shapes) for x in models]
+        self._recording: Callable[[Shape], _Recording]
+        self._recording = functools.partial(_record, self._models, backend, self._recorder)
+        if self._recorder.captures:
+            self._recording = functools.lru_cache(_MAX_RECORDINGS)(self._recording)
         if self._device.type == "cuda":
             torch.cuda.current_stream(self._device).synchronize()  # any stream may read the copy
 
     def search(self, requests: list[Request], options: SearchOptions) -> list[list[Hypothesis]]:
-        with torch.no_grad(), without_autocast(self._device):
-            return self._search([list(request.source) for request in requests], options)
+        candidates = self._candidates(requests)
+        rules = Rules(requests, options, candidates)
+        limit = max(request.limit for request in requests)
+        # To learn whether all have ended, the host must wait for the device.
+        period = _STEPS_BETWEEN_WAITS if self._recorder.captures and not rules.per_hypothesis else 1
+        with self._loaded(requests, options.beam_size, candidates, rules.per_hypothesis) as loaded:
+            (workspace, start, steps), attention, length = loaded, [], 0
+            workspace.beam.configure(requests, options)
+            start()
+            while length < limit:
+                surplus, odd = length - options.min_length, length % 2 == 1
+                if (
+                    surplus > 0
+                    and surplus % period == 0
+                    and workspace.beam.is_done(length, options)
+                ):
+                    break
+                rules.bar(workspace.barred, length, workspace.beam)
+                weights = workspace.step(odd, rules.draw) if options.sampling else steps[odd]()
+                if options.needs_attention and weights is not None:
+                    attention.append(weights.clone())  # a replay would overwrite it
+                length += 1
+            return workspace.beam.results(length, attention, requests, options)
 
     def score(self, sources: list[list[int]], targets: list[list[int]]) -> list[float]:
         with torch.no_grad(), without_autocast(self._device):
-            return force(self._model, sources, targets)[0].sum(1).tolist()
+            terms = [force(model, sources, targets)[0] for model in self._models]
+            return mean_probability(terms).sum(1).tolist()
 
     def encode(self, sources: list[list[int]]) -> None:
-        with torch.no_grad(), without_autocast(self._device):
-            self._model.encode(pad_ids(sources, self._device))[0].keys[0, 0, 0].item()  # and waits
+        requests = [Request(source) for source in sources]
+        with self._loaded(requests, 1, self._candidates(requests), False) as loaded:
+            loaded.start()
 
+    def _candidates(self, requests: list[Request]) -> Candidates:
+        if self._shortlist is None:
+            return self._vocabulary
+        return Candidates.shortlisted(self._shortlist, requests)
 
-def _check_weights(model: Seq2Seq, dtype: torch.dtype) -> None:
-    for name, weight in model.state_dict().items():
-        if not torch.stack(weight.aminmax()).to(dtype).isfinite().all():
-            raise ValueError(f"the model's {name} holds NaN or infinity")
-
-
-def _snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str) -> Seq2Seq:
-    weights = {name: x.detach().to(dtype, copy=True) for name, x in model.state_dict().items()}
-    copy = Seq2Seq.skeleton(model.config)
-    copy.load_state_dict(weights, assign=True)
-    flatten_weights(copy.requires_grad_(False).encoder)
-    copy.encoder.convs.backend = backend
-    if copy.decoder.attention is not None:
-        copy.decoder.attention.backend = backend
-    return copy.eval()
-
-
-def flatten_weights(lstm: nn.LSTM) -> None:
-    """Lays the weights out for cuDNN, which would otherwise copy them at every call.
-
-    `flatten_parameters` passes over bfloat16, so those go through it as float16 of the same bits.
-    """
-    weights = list(lstm.parameters(recurse=False))
-    dtype = weights[0].dtype
-    for weight in weights:
-        weight.data = weight.data.view(torch.float16 if dtype == torch.bfloat16 else dtype)
-    # It also notes which weights it has flattened, or the first call would move them again.
-    lstm.to(weights[0].device)
-    for weight in weights:
-        weight.data = weight.data.view(dtype)
+    @contextmanager
+    def _loaded(
+        self, requests: list[Request], places: int, candidates: Candidates, per_hypothesis: bool
+    ) -> Iterator[_Recording]:
+        """A turn on the device, with a recording whose workspace holds the batch."""
+        shape = Shape(
+            sentences=len(requests),
+            source_length=max(len(request.source) for request in requests),
+            places=places,
+            max_steps=max(request.limit for request in requests),
+            columns=len(candidates.ids),
+            shortlisted=candidates.listed is not None,
+            per_hypothesis=per_hypothesis,
+        )
+        if self._recorder.captures:
+            shape = shape.bucket(len(self._vocabulary.ids))
+        # Tensors made in inference mode could not be written to by a later call outside it.
+        with (
+            self._recorder.turn(),
+            torch.inference_mode(False),
+            torch.no_grad(),
+            without_autocast(self._device),
+        ):
+            recording = self._recording(shape)
+            recording.workspace.load([request.source for request in requests], candidates)
+            yield recording

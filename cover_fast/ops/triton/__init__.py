@@ -7,7 +7,7 @@ Batch sizes and lengths are run-time values, and offsets have 64 bits.
 import torch
 import triton
 
-from cover_fast.ops.triton import attention, conv
+from cover_fast.ops.triton import attention, conv, step
 
 _SCHEMAS = {
     conv.conv_layer: (
@@ -25,6 +25,15 @@ _SCHEMAS = {
         "(Tensor grad_context, Tensor grad_weights, Tensor weights, Tensor query, Tensor keys,"
         " Tensor values, Tensor v, Tensor? mask, bool query_only)"
         " -> (Tensor, Tensor, Tensor, Tensor)"
+    ),
+    step.step_linear: (
+        "(Tensor[] inputs, bool[] inherited, Tensor? parents, Tensor weight, Tensor? bias,"
+        " bool tanh, Tensor(a!) out) -> ()"
+    ),
+    step.step_lstm: (
+        "(Tensor[] inputs, bool[] inherited, Tensor? parents, Tensor weight_ih, Tensor weight_hh,"
+        " Tensor bias_ih, Tensor bias_hh, Tensor h, Tensor c, Tensor(a!) next_h, Tensor(b!) next_c)"
+        " -> ()"
     ),
 }
 

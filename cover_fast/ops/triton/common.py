@@ -63,14 +63,25 @@ class Placement:
         self, name: str, tensor: Tensor, *shape: int | str, dtype: torch.dtype | None = None
     ) -> Tensor:
         """`tensor` itself, or a dense and aligned copy. Triton would compile again for another."""
-        check_shape(name, tensor, *shape)
-        if tensor.dtype != (dtype or self.dtype):
-            raise ValueError(f"{name} must have dtype {dtype or self.dtype}, got {tensor.dtype}")
-        if tensor.device != self.device:
-            raise ValueError(f"{name} must be on {self.device}, got {tensor.device}")
+        self._check(name, tensor, shape, dtype or self.dtype)
         if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
             return tensor
         return tensor.clone(memory_format=torch.contiguous_format)
+
+    def writable(
+        self, name: str, tensor: Tensor, *shape: int, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        self._check(name, tensor, shape, dtype or self.dtype)
+        if not tensor.is_contiguous():
+            raise ValueError(f"{name} is written in place, and must be contiguous")
+        return tensor
+
+    def _check(self, name: str, tensor: Tensor, shape: Any, dtype: torch.dtype) -> None:
+        check_shape(name, tensor, *shape)
+        if tensor.dtype != dtype:
+            raise ValueError(f"{name} must have dtype {dtype}, got {tensor.dtype}")
+        if tensor.device != self.device:
+            raise ValueError(f"{name} must be on {self.device}, got {tensor.device}")
 
     def empty(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return torch.empty(shape, device=self.device, dtype=dtype or self.dtype)

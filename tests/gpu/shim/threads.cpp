@@ -28,6 +28,7 @@ struct Thread {
 std::array<Thread, kMaxThreads> threads;
 ucontext_t scheduler;
 const std::function<void()>* body;
+long launches = 0;
 
 void yield(State state) {
   Thread& self = threads[threadIdx.x];
@@ -81,6 +82,7 @@ const char* run_grid(unsigned blocks, unsigned size, const std::function<void()>
   if (size > kMaxThreads || size % kLanes) return "invalid configuration argument";
   static std::mutex one_at_a_time;
   const std::lock_guard lock(one_at_a_time);
+  ++launches;
   start_threads();
   body = &kernel;
   for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
@@ -88,6 +90,8 @@ const char* run_grid(unsigned blocks, unsigned size, const std::function<void()>
   }
   return nullptr;
 }
+
+extern "C" [[gnu::visibility("default")]] long launch_count() { return launches; }
 
 void wait_for_block() { yield(State::kAtBarrier); }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
 
 #define COVER_FAST_DEVICE_IMPL(library, m) STABLE_TORCH_LIBRARY_IMPL(library, CPU, m)
 
@@ -14,5 +15,12 @@ struct DeviceGuard {
 };
 
 inline void* current_stream(int32_t) { return nullptr; }
+
+// Torch has aten::mm.dtype only for a GPU.
+inline torch::stable::Tensor widening_product(const torch::stable::Tensor& a,
+                                              const torch::stable::Tensor& b) {
+  constexpr auto kFloat = torch::headeronly::ScalarType::Float;
+  return torch::stable::matmul(torch::stable::to(a, kFloat), torch::stable::to(b, kFloat));
+}
 
 }  // namespace cover_fast::cuda
