@@ -17,7 +17,7 @@ class _Percentage(Metric):
 
     def __init__(self, references: Sequence[Sequence[str]]) -> None:
         super().__init__()
-        self._ref_cache = self._cache_references(references)  # type: ignore[assignment]
+        self._ref_cache = self._cache_references(references)
 
     def _preprocess_segment(self, sent: str) -> str:
         return sent

@@ -17,7 +17,8 @@ T = TypeVar("T")
 Pair = tuple[str, str]
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 1000, 2_000_000
-_MOST = 0.8  # of a column's cells must be of a kind, for the column to be of that kind
+_ROLES = Meaning.SOURCE, Meaning.TARGET
+_MAJORITY = 0.8  # of a column's cells must be of a kind, for the column to be of that kind
 
 
 class Reading(NamedTuple):
@@ -98,7 +99,7 @@ class Column:
         return len(self.filled) > 4 and len({cell.split()[0] for cell in self.filled}) == 1
 
     def _mostly(self, looks: Callable[[str], object]) -> bool:
-        return sum(bool(looks(cell)) for cell in self.filled) >= _MOST * len(self.filled)
+        return sum(bool(looks(cell)) for cell in self.filled) >= _MAJORITY * len(self.filled)
 
     def __str__(self) -> str:
         return self.names[0] if self.names else f"column {self.place + 1}"
@@ -144,35 +145,54 @@ def reading(pairs: Iterator[Pair], sides: list[Column]) -> Reading:
 
 
 def _plain_choice(columns: list[Column]) -> list[Column] | None:
-    """Each way of narrowing the columns down is tried in turn, until one leaves exactly two."""
-    extras = Kind.EMPTY, Kind.CREDITS
-    held = [c for c in columns if c.place < 2 or c.meaning or c.kind not in extras]
-    candidates = [c for c in columns if c.kind not in (Kind.LANGUAGES, Kind.IDENTIFIERS)]
-    text = [c for c in candidates if c.kind is Kind.TEXT]
-    text = text or [c for c in candidates if c.kind is Kind.REPEATED]
-    languages = [c for c in candidates if c.meaning is Meaning.LANGUAGE]
-    languages += [c for c in text if languages and _may_be_a_language(c)]
-    named = [c for c in candidates if c.meaning]
-    is_plain_and_credited = [c.place for c in text[:2]] == [0, 1] and all(
-        c.has_one_opening() == (c.place > 1) for c in text
-    )
-    for chosen in (
-        languages,
-        named if len(languages) < 2 else [],
-        [c for c in named if c.kind is Kind.TEXT and len(languages) < 2],
-        held,
-        text,
-        text[:2] if is_plain_and_credited and not named else [],
-        [c for c in columns if c.meaning in (Meaning.SOURCE, Meaning.TARGET) and len(text) < 2],
-    ):
-        if len(chosen) == 2:
-            first, second = sorted(chosen, key=lambda column: column.place)
-            if first.meaning is Meaning.TARGET is not second.meaning:
-                return [second, first]
-            # `source` may say where a `text` came from.
-            if len(text) <= 2 or not first.meaning is second.meaning is Meaning.SOURCE:
-                return [first, second]
+    for rule in _named, _only_two, _only_text:
+        if len(chosen := sorted(rule(columns), key=lambda column: column.place)) == 2:
+            is_reversed = [column.meaning is Meaning.TARGET for column in chosen] == [True, False]
+            return chosen[::-1] if is_reversed else chosen
     return None
+
+
+def _named(columns: list[Column]) -> list[Column]:
+    """Those that the header calls languages; or else a target, and what it is the target of."""
+    text = _text(columns)
+    facts = Kind.LANGUAGES, Kind.IDENTIFIERS
+    languages = [c for c in columns if c.meaning is Meaning.LANGUAGE and c.kind not in facts]
+    languages += [c for c in text if languages and _may_be_a_language(c)]
+    if len(languages) > 1:
+        return languages if len(languages) == 2 else [c for c in languages if c.filled]
+    if len(text) < 2:  # then the header's word stands even for numbers
+        return [c for c in columns if c.meaning in _ROLES]
+    # Beside a language or a `text`, a `source` may only say where that came from.
+    named = [column for column in text if column.meaning]
+    return named if any(c.meaning is Meaning.TARGET for c in named) and _are_alike(named) else []
+
+
+def _only_two(columns: list[Column]) -> list[Column]:
+    """Whatever they hold, if all that follows them is empty or credits."""
+    extras = Kind.EMPTY, Kind.CREDITS
+    return [c for c in columns if c.place < 2 or c.meaning or c.kind not in extras]
+
+
+def _only_text(columns: list[Column]) -> list[Column]:
+    text = _text(columns)
+    if any(c.meaning in _ROLES and c.kind is Kind.IDENTIFIERS for c in columns):
+        return []  # a `source` of numbers may be meant
+    is_credited = all(c.has_one_opening() == (c.place > 1) and not c.meaning for c in text)
+    if is_credited and [column.place for column in text[:2]] == [0, 1]:
+        text = text[:2]
+    return text if _are_alike(text) else []
+
+
+def _text(columns: list[Column]) -> list[Column]:
+    """If no column varies, the file is one pair many times over."""
+    varied = [column for column in columns if column.kind is Kind.TEXT]
+    return varied or [column for column in columns if column.kind is Kind.REPEATED]
+
+
+def _are_alike(columns: list[Column]) -> bool:
+    """Sides have about as many different values as each other. A category has far fewer."""
+    counts = [len({*column.filled}) for column in columns]
+    return 5 * min(counts, default=0) > max(counts, default=0)
 
 
 def _may_be_a_language(column: Column) -> bool:

@@ -44,11 +44,10 @@ def _tsv_rows(lines: Iterator[str], languages: Sequence[str] | None) -> Iterator
     """Quotes are text, unless the header or every cell has them, or inner ones are doubled."""
     sample = take_sample(lines, len)
     rows = [[cell.strip() for cell in line.split("\t")] for line in sample if "\t" in line.strip()]
-    quoted = [all(_QUOTED.fullmatch(x) or _NUMBER.fullmatch(x) for x in row) for row in rows]
     header = find_header([[cell.strip('"') for cell in row] for row in rows], languages)
-    is_quoted = (
-        quoted[header.start] and '"' in "".join(rows[header.start]) if header else all(quoted)
-    )
+    telling = rows[header.start : header.start + 1] if header else rows
+    written = [cell for row in telling for cell in row if not _NUMBER.fullmatch(cell)]
+    is_quoted = bool(written) and all(map(_QUOTED.fullmatch, written))
     for number, line in enumerate(chain(sample, lines), start=1):
         cells = line.split("\t")
         yield number, [_unquote(cell, is_quoted) for cell in cells] if '"' in line else cells

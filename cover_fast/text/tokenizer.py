@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Any, NamedTuple, Self
 
 import sentencepiece
 
@@ -66,7 +66,7 @@ def _each(convert: Any, items: list[Any]) -> list[Any]:
 
 
 @contextmanager
-def _normalization(kind: str, folds_case: bool) -> Iterator[dict[str, str]]:
+def _normalization(kind: str, folds_case: bool) -> Iterator[dict[str, Any]]:
     """The trainer's option. Sentencepiece has no NFD, but stores a table of rules in its model."""
     if kind != "letter":
         yield {"normalization_rule_name": "nfkc_cf" if folds_case else "identity"}

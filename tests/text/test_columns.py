@@ -43,6 +43,7 @@ PLAIN = {
     "codes under src": (["src|tgt|a|b"], "en|de|{s}|{t}"),
     "notes": (["Notes|English|German"], "{t} {s}|{s}|{t}"),
     "a source of the text": (["source|text|translation"], "wiki|{s}|{t}"),
+    "a source beside one name": (["source|text|foo"], "wiki|{s}|{t}"),
     "a title": (["Phrases for the trip", "English|German"], "{s}|{t}"),
     "padded titles": (["Phrases, for the trip|", "|", "Made|2024", "English|German"], "{s}|{t}"),
     "a title and an index": (["Phrases||", "#|a|b"], "{i}|{s}|{t}"),
@@ -54,6 +55,8 @@ AMBIGUOUS = {
     "three texts": ([], "{t} {s}|{s}|{t}"),
     "three languages": (["fr|en|de"], "{t} {s}|{s}|{t}"),
     "one of them unlisted": (["yor|en|de"], "{t} {s}|{s}|{t}"),
+    "a language and its origin": (["source|English|Twi"], "page {i}|{s}|{t}"),
+    "a source of numbers": (["source|notes|target"], "{i}|{s}|{t}"),
     "text and its origin": (["source|text|foo"], "page {i}|{s}|{t}"),
 }
 
@@ -112,6 +115,12 @@ def test_words_and_numbers_are_sides_in_two_columns(path, above, layout, pairs):
     if above and "CC" in layout:
         above = ["source|target|license"]
     assert list(table(path, above, layout, pairs)) == pairs
+
+
+def test_a_category_is_not_taken_for_a_side(path):
+    pairs = [(f"the {i}th", "ORDINAL" if i % 2 else "DATE") for i in range(20)]
+    with pytest.raises(ValueError, match="--languages"):
+        list(table(path, [], "{t}|{i}|{s}", pairs))
 
 
 def test_one_column_of_text_is_no_corpus(path):
