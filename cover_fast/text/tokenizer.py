@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import sentencepiece
 
