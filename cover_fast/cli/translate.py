@@ -62,6 +62,9 @@ def translate(
     alignments: Annotated[
         bool, Option("--alignments", help="Add a tab and the aligned words, as in 0-0 1-2.")
     ] = False,
+    replace_unknown: Annotated[
+        bool, Option("--replace-unknown", help="Copy the most attended source word for each <unk>.")
+    ] = False,
     beam_size: Annotated[int | None, Option(help="By default 5, and at most 1,000.")] = None,
     n_best: Annotated[
         int | None, Option(help="Print so many rows a line: line number, score and text.")
@@ -143,6 +146,7 @@ def translate(
 
 def _search_options(flags: dict[str, Any]) -> dict[str, Any]:
     names = *_FOR_THE_BEAM, *_FOR_SAMPLING, "no_repeat_ngram_size", "max_length", "batch_size"
+    names += ("replace_unknown",)
     options = {name: flags[name] for name in names if flags[name] is not None}
     for name in _FOR_THE_BEAM if flags["sample"] else _FOR_SAMPLING:
         if name in options:

@@ -12,7 +12,7 @@ from cover_fast.convert.checkpoint import Checkpoint
 from cover_fast.convert.vocabularies import Side, has_end_suffix, read_source, read_target
 from cover_fast.convert.weights import convert_weights
 from cover_fast.files import remove, write_tensors
-from cover_fast.settings import SearchSettings, Settings
+from cover_fast.settings import SearchSettings, Settings, TextSettings
 from cover_fast.text.sides import checksums_of
 from cover_fast.text.tokenizer import Tokenizers
 from cover_fast.text.vocabulary import Vocabulary
@@ -52,7 +52,11 @@ def convert(
         _vocabulary(source, source_subwords, "source"),
         _vocabulary(target, target_subwords, "target"),
     )
-    settings = Settings(search=_search_settings(checkpoint), checksums=checksums_of(tokenizers))
+    settings = Settings(
+        text=TextSettings(split_sentences=False),
+        search=_search_settings(checkpoint),
+        checksums=checksums_of(tokenizers),
+    )
     _write(output, config, settings, weights, tokenizers)
     _warn_of_transforms(checkpoint, has_subwords=source_subwords is not None)
     return config

@@ -125,6 +125,23 @@ class BaseTokenizer(ABC):
     def decode(self, ids: Sequence[int]) -> str:
         return self.decode_all([list(ids)])[0]
 
+    def word_groups(self, ids: Sequence[int]) -> list[slice]:
+        """The places of each word's tokens."""
+        pieces = enumerate(self.pieces(ids))
+        starts = [i for i, x in pieces if not i or x.startswith(SPACE_MARK) or x == "<unk>"]
+        return list(map(slice, starts, [*starts[1:], len(ids)]))
+
+    def originals(self, text: str) -> list[str]:
+        """For each token of `text`, the word that it was made from, be it known or not."""
+        groups, words = self.word_groups(self.encode(text)), clean(text.translate(LAYOUT)).split()
+        return [
+            word for x, word in zip(groups, words, strict=False) for _ in range(x.start, x.stop)
+        ]
+
+    def decode_copying(self, ids: Sequence[int], copies: Iterator[str]) -> str:
+        """With the next of `copies` in the place of each unknown token."""
+        return re.sub("<unk>", lambda found: next(copies, found[0]), self.decode(ids))
+
 
 class Tokenizer(BaseTokenizer):
     """That of a model trained here: a sentencepiece model, whose ids are the model's."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -70,6 +70,13 @@ class Vocabulary(BaseTokenizer):
 
     def decode_all(self, sentences: list[list[int]]) -> list[str]:
         return [self._join([self.tokens[i] or "" for i in ids]) for ids in sentences]
+
+    def originals(self, text: str) -> list[str]:
+        """With subwords these are pieces, since an unknown token is then only part of a word."""
+        return [x if self._model is None else x.removeprefix(SPACE_MARK) for x in self.split(text)]
+
+    def decode_copying(self, ids: Sequence[int], copies: Iterator[str]) -> str:
+        return self._join([next(copies) if i == UNKNOWN else self.tokens[i] or "" for i in ids])
 
     def _join(self, tokens: list[str]) -> str:
         text = " ".join(tokens) if self._model is None else self._model.decode_pieces(tokens)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cover_fast.text.tokenizer import SPACE_MARK, BaseTokenizer, Tokenizers, clean
+from cover_fast.text.tokenizer import Tokenizers, clean
 from cover_fast.translation.planning import Plan, normalized
 from cover_fast.translation.segment import Segment
 
@@ -67,11 +67,11 @@ def align(
 def _links(
     segment: Segment, part: Attended, tokenizers: Tokenizers, s: int, t: int
 ) -> Iterator[tuple[range, range, bool]]:
-    groups = _groups(tokenizers.source, list(part.source))
+    groups = tokenizers.source.word_groups(part.source)
     sizes = {x: _size(filler.source) for x, filler in segment.fillers.items()}
     masked = clean(normalized(segment.text)).split()
     source = list(_words(zip(groups, masked, strict=False), sizes, s))
-    groups = _groups(tokenizers.target, part.target)
+    groups = tokenizers.target.word_groups(part.target)
     decoded = tokenizers.target.decode_all([part.target[group] for group in groups])
     sizes = {x: _size(filler.text) for x, filler in segment.fillers.items()}
     originals = {word.placeholder: word for word in source}
@@ -83,12 +83,6 @@ def _links(
             weights = part.attention[word.tokens].sum(0).tolist()
             best = max(plain, key=lambda candidate: sum(weights[candidate.tokens]))
             yield best.characters, word.characters, False
-
-
-def _groups(tokenizer: BaseTokenizer, ids: list[int]) -> list[slice]:
-    pieces = tokenizer.pieces(ids)
-    starts = [i for i, x in enumerate(pieces) if not i or x[0] == SPACE_MARK or x == "<unk>"]
-    return list(map(slice, starts, [*starts[1:], len(ids)]))
 
 
 def _words(words: Iterator[tuple[slice, str]], sizes: dict[str, int], at: int) -> Iterator[_Word]:

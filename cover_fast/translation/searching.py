@@ -3,12 +3,12 @@
 import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from cover_fast.config import END
+from cover_fast.config import END, UNKNOWN
 from cover_fast.decoding.engine import Engine
-from cover_fast.decoding.hypothesis import Hypothesis
+from cover_fast.decoding.hypothesis import Hypothesis, attention_array
 from cover_fast.decoding.options import MAX_BEAM_SIZE, Request
 from cover_fast.text.tokenizer import SPACE_MARK, Tokenizers
 from cover_fast.translation.prefixes import completions, starting_with
@@ -43,8 +43,10 @@ class Searcher:
         count, beam = options.get("n_best", 1), options.get("beam_size", _DEFAULT_BEAM_SIZE)
         if count == 1:
             return self._not_blank(self._beam_search, jobs, options)
-        self._engine.search([], **options)  # refuses an n_best that is above the beam
-        found = self._not_blank(self._beam_search, jobs, options | {"n_best": beam})
+        self._beam_search([], options)  # refuses an n_best that is above the beam
+        # The whole beam comes for free, unless n_best decides when a search stops.
+        wanted = beam if self._engine._settings.ending == "all" else count
+        found = self._not_blank(self._beam_search, jobs, options | {"n_best": wanted})
         # Hypotheses can share a text, so a wider beam makes up the number. The best stays the same.
         if short := [i for i, best in enumerate(found) if len(best) < count]:
             wider = min(3 * beam, MAX_BEAM_SIZE)
@@ -111,6 +113,11 @@ class Searcher:
                     if self._may_complete(prefix, options):
                         group.append((i, request._replace(prefix=prefix)))
 
+        options, asked_attention = dict(options), options.get("return_attention")
+        if copying := options.pop("replace_unknown", False):
+            if not self._engine.config.attention:
+                raise ValueError("replace_unknown needs a model with attention, and this has none")
+            options["return_attention"] = True
         found: Found = [[] for _ in jobs]
         for group, digits in zip(groups, (self._digits, ()), strict=True):
             if jobs and not group:  # with no jobs at all, the engine still checks the options
@@ -120,9 +127,21 @@ class Searcher:
             texts = iter(target.decode_all([x.tokens for best in results for x in best]))
             for (i, _), best in zip(group, results, strict=True):
                 for hypothesis in best:
-                    if text := self._restored(jobs[i], next(texts)):
+                    text = next(texts)
+                    if copying and UNKNOWN in hypothesis.tokens:
+                        text = self._with_copies(jobs[i], hypothesis)
+                    if copying and not asked_attention:
+                        hypothesis = replace(hypothesis, attention=None)
+                    if text := self._restored(jobs[i], text):
                         found[i].append(Candidate(text, hypothesis))
         return found
+
+    def _with_copies(self, job: Job, hypothesis: Hypothesis) -> str:
+        """Its text, with the most attended source word in the place of each unknown token."""
+        words, tokens = self._tokenizers.source.originals(job.segment.text), hypothesis.tokens
+        attention: Any = attention_array(hypothesis)
+        rows = (attention[i, : len(words)] for i, token in enumerate(tokens) if token == UNKNOWN)
+        return self._tokenizers.target.decode_copying(tokens, (words[x.argmax()] for x in rows))
 
     def _request(self, job: Job, options: Options) -> Request:
         target, segment = self._tokenizers.target, job.segment

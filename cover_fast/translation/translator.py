@@ -109,6 +109,7 @@ class Translator:
             split_sentences: whether to go sentence by sentence; by default as the folder says.
             glossary: terms and the translations that they must get, for a model with placeholders.
             target_prefixes: for each text, None or the text with which its translations start.
+            replace_unknown: whether each unknown token becomes the most attended source word.
             first_line: the number that the first text has in messages.
         """
         lines, results = self._read("texts", texts, options), []
