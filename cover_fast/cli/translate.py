@@ -186,7 +186,7 @@ def _row(number: int, translation: "Translation", numbered: bool, aligned: bool)
 
 
 def score(
-    files: Annotated[list[str], Argument(metavar="SRC TGT", help="Or one TSV or JSON Lines file.")],
+    files: Annotated[list[str], Argument(metavar="SRC TGT", help="Or one file with both sides.")],
     model: Models = None,
     output: Output = STANDARD_STREAM,
     languages: Languages = None,

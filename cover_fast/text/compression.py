@@ -1,20 +1,19 @@
 """Compressed files, known by their names, as streams of bytes."""
 
-import bz2
-import gzip
-import lzma
-import zipfile
-import zlib
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 from cover_fast.files import StrPath
 
+if TYPE_CHECKING:
+    from zipfile import ZipFile
+
 STANDARD_STREAM = "-"
 
-_MODULES: dict[str, Any] = {".gz": gzip, ".xz": lzma, ".bz2": bz2}
+_MODULES = {".gz": "gzip", ".xz": "lzma", ".bz2": "bz2"}  # imported when a file needs one
 _ADVICE = {
     suffix: advice
     for advice, suffixes in {
@@ -65,8 +64,13 @@ def naming_damage(path: StrPath) -> Iterator[None]:
     """Turns a decompressor's errors, which do not name the file, into one that does."""
     try:
         yield
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        if getattr(error, "errno", None) is not None:  # the disk's fault, not the content's
+    except Exception as error:  # each has errors of its own
+        is_packed = _suffix(path) in (".zip", *_MODULES)
+        if (
+            not is_packed
+            or isinstance(error, ValueError | MemoryError)
+            or getattr(error, "errno", 0)
+        ):
             raise
         raise ValueError(f"{path}: truncated or not a {_suffix(path)} file ({error})") from None
 
@@ -77,13 +81,15 @@ def _suffix(path: StrPath) -> str:
 
 def _open(path: StrPath, mode: str) -> IO[bytes]:
     module = _MODULES.get(_suffix(path))
-    return module.open(path, mode) if module else Path(path).open(mode)
+    return importlib.import_module(module).open(path, mode) if module else Path(path).open(mode)
 
 
 @contextmanager
-def _archive(path: StrPath) -> Iterator[tuple[zipfile.ZipFile, str]]:
+def _archive(path: StrPath) -> Iterator[tuple["ZipFile", str]]:
     """The archive and its one file. Folders, and the hidden files that macOS adds, do not count."""
-    with naming_damage(path), zipfile.ZipFile(path) as archive:
+    from zipfile import ZipFile
+
+    with naming_damage(path), ZipFile(path) as archive:
         files = (x.filename for x in archive.infolist() if not x.is_dir())
         members = [name for name in files if not PurePath(name).name.startswith(".")]
         if len(members) != 1:

@@ -1,9 +1,7 @@
 """The settings of a training run. The command line's flags and the TOML keys are these fields."""
 
-import difflib
 import math
 import os
-import tomllib
 from collections.abc import Collection, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
@@ -167,6 +165,9 @@ class TrainingConfig:
     @classmethod
     def load(cls, path: StrPath | None = None, /, **overrides: Any) -> Self:
         """The settings in a TOML file, under `overrides`. Paths are from the working directory."""
+        import difflib  # here, since every command imports this file for its flags
+        import tomllib
+
         try:
             stored = {} if path is None else tomllib.loads(Path(path).read_text(DEFAULT_ENCODING))
         except ValueError as error:

@@ -82,6 +82,12 @@ def test_accuracy_and_error_rates_are_tested_for_significance():
     assert "| Accuracy " in str(result)
 
 
+def test_it_runs_without_torch():
+    command = "from cover_fast.cli import main; main(['evaluate', '--reference', 'ref', 'good'])"
+    script = f"import sys; sys.modules['torch'] = None; {command}"
+    assert "chrF" in subprocess.check_output([sys.executable, "-c", script], encoding="utf-8")
+
+
 def test_files_of_unequal_length(run):
     Path("short").write_text("a\n" * 59)
     assert run("evaluate", "--reference", "ref", "short").fails_with("60 lines", "short has 59")
