@@ -63,11 +63,10 @@ def extensions(nvcc: str | None) -> list[Extension]:
 
 def find_nvcc() -> str | None:
     """An nvcc that suits torch. No GPU need be there, and a torch without CUDA takes any nvcc."""
-    if (
-        os.environ.get("COVER_FAST_BUILD_CUDA") == "0"
-        or sys.platform != "linux"
-        or torch.version.hip
-    ):
+    if os.environ.get("COVER_FAST_BUILD_CUDA") == "0" or sys.platform != "linux":
+        return None
+    if torch.version.hip:
+        note("this torch is built for ROCm; building without the CUDA kernels")
         return None
     home = os.environ.get("CUDA_HOME")
     usual = f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin"
@@ -84,14 +83,23 @@ def find_nvcc() -> str | None:
 
 
 def architectures() -> list[str]:
-    """By default one pass of the compiler serves Ampere and Hopper, and later GPUs through PTX."""
-    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
-    numbers = re.findall(r"(\d+)\.(\d)[a-z]?(\+PTX)?", listed)
-    return [
-        f"-gencode=arch=compute_{a}{b},code=[sm_{a}{b}{f',compute_{a}{b}' if ptx else ''}]"
-        for a, b, ptx in numbers
-        if (int(a), int(b)) >= (7, 5)
-    ] or ["-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]"]
+    """nvcc's flags for the GPUs of TORCH_CUDA_ARCH_LIST, or else for Turing and all later ones."""
+    flags, targets = [], []
+    for entry in re.findall(r"[^;,\s]+", os.environ.get("TORCH_CUDA_ARCH_LIST", "")):
+        if not (match := re.fullmatch(r"(\d+)\.(\d)[a-z]?(\+PTX)?", entry)):
+            note(f"leaving out {entry} of TORCH_CUDA_ARCH_LIST, which takes numbers such as 8.6")
+        elif (sm := int(match[1] + match[2])) < 75:
+            note(f"leaving out {entry} of TORCH_CUDA_ARCH_LIST: the CUDA kernels need 7.5 or later")
+        else:
+            code = f"sm_{sm},compute_{sm}" if match[3] else f"sm_{sm}"
+            flags.append(f"-gencode=arch=compute_{sm},code=[{code}]")
+            targets.append(entry)
+    built = ", ".join(targets) or "7.5, 8.0, 9.0 and, through PTX, later GPUs; none older"
+    note(f"building the CUDA kernels for compute capability {built}")
+    return flags or [
+        "-gencode=arch=compute_75,code=[sm_75]",
+        "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]",
+    ]
 
 
 class Build(cpp_extension.BuildExtension):

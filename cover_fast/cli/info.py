@@ -1,14 +1,27 @@
 """`cover-fast info`."""
 
 import platform
+from typing import Annotated
+
+from typer import Option
 
 from cover_fast import __version__
-from cover_fast.backend import resolve_backend
+from cover_fast.backend import BackendError, resolve_backend
 from cover_fast.cli.options import Json, show
 from cover_fast.store import BUNDLED_MODEL
 
 
-def info(as_json: Json = False) -> None:
+def info(
+    as_json: Json = False,
+    check: Annotated[
+        bool,
+        Option(
+            "--check",
+            help="Test the GPU kernels in every dtype, and fail unless all kernels for this "
+            "machine load and pass.",
+        ),
+    ] = False,
+) -> None:
     """Show the versions, the kernels in use, and why any are not."""
     import torch
 
@@ -23,7 +36,16 @@ def info(as_json: Json = False) -> None:
         "backend": resolve_backend(),
         "bundled_model": str(BUNDLED_MODEL),
     }
-    rows = status.report()
+    rows = status.report(every_dtype=check)
     lines = [f"{name}: {value}" for name, value in facts.items()]
     lines += ["{kernels} kernels: {status} ({detail})".format(**row) for row in rows]
     show(facts | {"kernels": rows} if as_json else "\n".join(lines))
+
+    needless = () if status.gpu() else ("triton", "cuda")
+    faulty = [
+        row["kernels"]
+        for row in rows
+        if row["status"] in ("missing", "failed") and row["kernels"] not in needless
+    ]
+    if check and faulty:
+        raise BackendError(f"these kernels are missing or have failed: {', '.join(faulty)}")

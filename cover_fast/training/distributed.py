@@ -54,11 +54,9 @@ def join_world(device_name: str | None) -> Iterator[World]:
         if joining:
             backend = dist.get_default_backend_for_device(device)
             dist.init_process_group(backend, timeout=timedelta(hours=6))  # for a large corpus
-        try:
-            several = joined or joining
-            yield (
-                World(device, dist.get_rank(), dist.get_world_size()) if several else World(device)
-            )
-        finally:
-            if joining:
-                dist.destroy_process_group()
+        several = joined or joining
+        yield World(device, dist.get_rank(), dist.get_world_size()) if several else World(device)
+        # Not after an error. NCCL would wait for the other processes, which are waiting for this
+        # one, and torchrun stops them only once it has exited.
+        if joining:
+            dist.destroy_process_group()

@@ -78,6 +78,7 @@ class Learner:
         )
         scaled = config.precision == "float16"
         self._scaler = torch.GradScaler(world.device.type, init_scale=1024.0, enabled=scaled)
+        self._is_seeded = False
 
     def update(self, shares: Sequence[Share], step: int, rate: float) -> tuple[float, float]:
         """Returns this process's part of the loss, and the gradient's norm.
@@ -104,15 +105,23 @@ class Learner:
 
     def _accumulate(self, share: Share, last: bool) -> Tensor:
         device, dtype = self._world.device, getattr(torch, self._config.precision)
-        if device.type == "cpu":
-            torch.default_generator.manual_seed(share.seed)
-        else:
-            torch.manual_seed(share.seed)
+        self._seed_dropout(share.seed)
         with nullcontext() if last or self._world.size == 1 else self._loss.no_sync():
             with nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype):
                 loss = self._loss(share.source, share.target) * share.weight
             self._scaler.scale(loss * self._world.size).backward()  # the processes take a mean
         return loss.detach()
+
+    def _seed_dropout(self, seed: int) -> None:
+        """On the CPU for each batch, so that a resumed run is exact.
+
+        On a GPU only for the first: after every seeding, cuDNN builds its dropout state again.
+        """
+        if self._world.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        elif not self._is_seeded:
+            torch.manual_seed(seed + self._world.rank)
+            self._is_seeded = True
 
     def state(self) -> dict[str, Tensor]:
         tensors = {}

@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from cover_fast.text.sides import checksums_of
 from cover_fast.training.augmentation import augmented, masked, with_spans_masked
 from cover_fast.training.checkpoint import Checkpoint, Validation, restore
 from cover_fast.training.config import TrainingConfig
+from cover_fast.training.denormals import flushing_denormals
 from cover_fast.training.dictionary import known_words
 from cover_fast.training.distributed import World, join_world
 from cover_fast.training.folder import RunFolder, identity_of
@@ -42,7 +42,7 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
     corpus = Corpus(config.train, config.encoding, config.languages)
     valid = Corpus(config.valid, config.encoding, config.languages)
     folder = RunFolder(config.output)
-    with _flushing_denormals(), join_world(config.device) as world, ExitStack() as stack:
+    with flushing_denormals(), join_world(config.device) as world, ExitStack() as stack:
         reporter = Reporter(quiet=quiet or not world.is_main)
         identity = world.from_main(lambda: identity_of(config, world.size))
         # The validation file may hold the same columns or keys in another order.
@@ -90,16 +90,6 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
             message += f"; {folder.path} holds the model of step {state.best.step}"
         reporter.say(message)
         return state.best
-
-
-@contextmanager
-def _flushing_denormals() -> Iterator[None]:
-    """Adam's second moments and saturated gates drift into them, and they are slow on a CPU."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
 
 
 def _begin(config: TrainingConfig, corpus: Corpus, folder: RunFolder) -> ModelConfig:

@@ -12,7 +12,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from cover_fast.ops.triton import attention, conv
+from cover_fast.ops.triton import attention, conv, step
 from cover_fast.ops.triton.common import Placement
 
 
@@ -28,6 +28,15 @@ def both_ops(dtype, width, batch, steps, *, ragged=True, activation="relu", trai
     attention.additive_attention_backward(x, weights, weights, x, x, x, v, mask, not training)
     if training:
         conv.conv_layer_backward(x, x, x, weight, lengths)
+
+
+def step_ops(dtype, width, rows):
+    x, wide = (torch.empty(rows, width, dtype=t, device="meta") for t in (dtype, torch.float32))
+    parents, bias = x.new_empty(rows, dtype=torch.int64), x.new_empty(4 * width)
+    weights = x.new_empty(4 * width, 2 * width), x.new_empty(4 * width, width), bias, bias
+    step.step_lstm([x, x], [False, True], parents, *weights, x, wide, x, wide)
+    weight, bias = x.new_empty(width, 3 * width), x.new_empty(1, width)
+    step.step_linear([x] * 3, [True, False, False], parents, weight, bias, True, wide)
 
 
 def compile_case(architecture, dtype, width, *extras):
@@ -49,9 +58,12 @@ def compile_case(architecture, dtype, width, *extras):
 
     dtype, width = getattr(torch, dtype), int(width)
     both_ops(dtype, width, 2, 5)
+    for rows in (5, 20, 1280):  # each size of tile
+        step_ops(dtype, width, rows)
     first = len(binaries)
     for steps in range(1, 201) if "all" in extras else (1, 16, 33, 200):
         both_ops(dtype, width, 1 + steps % 33, steps)
+        step_ops(dtype, width, steps * steps)
     again = len(binaries) - first
     if "all" in extras:
         both_ops(dtype, width, 2, 5, ragged=False, activation="tanh")

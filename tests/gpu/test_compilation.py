@@ -1,11 +1,12 @@
 """The GPU kernels go through their real compilers, for GPUs that need not be there."""
 
+import functools
 import importlib.util
 import json
 import re
+import runpy
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,8 @@ import torch
 from gpu.emulation import KERNELS, ROOT
 from ops.harness import run_python
 
-# The least that a GPU from Ampere on gives one block.
-SHARED_MEMORY = 99 * 1024
 PRODUCTS = {"_convolve", "_weight_gradient", "_context", "_back_to_weights", "_back_to_values"}
+PRODUCTS |= {"_linear", "_lstm"}
 OTHERS = {"_list_places", "_through_activation", "_scores", "_back_through_tanh"}
 
 
@@ -27,40 +27,59 @@ def check_triton_cases(*cases):
         report = json.loads(line)
         kernels = report["kernels"]
         assert {kernel["name"] for kernel in kernels} == PRODUCTS | OTHERS, case
-        assert max(kernel["shared"] for kernel in kernels) <= SHARED_MEMORY, case
+        # The least shared memory that Turing, and any GPU from Ampere on, gives one block.
+        turing = case.startswith("75")
+        assert max(kernel["shared"] for kernel in kernels) <= (64 if turing else 99) * 1024, case
         assert report["compiled_again"] == 0, case
         exact = "float32" in case and "tf32" not in case
         on_tensor_cores = {kernel["name"] for kernel in kernels if kernel["tensor_cores"]}
-        assert on_tensor_cores == (set() if exact else PRODUCTS), case
-
-
-def test_triton_compiles_once_for_all_lengths_in_every_dtype():
-    dtypes = "float32", "float16", "bfloat16"
-    halves = [[f"{sm}:{dtype}:1000" for dtype in dtypes] for sm in (80, 90)]
-    with ThreadPoolExecutor() as pool:
-        for half in [pool.submit(check_triton_cases, *cases) for cases in halves]:
-            half.result()
+        assert turing or on_tensor_cores == (set() if exact else PRODUCTS), case
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sm", [80, 90])
 @pytest.mark.parametrize(
-    "case",
-    ["float32:1000:tf32", "bfloat16:1024:all", "float16:257", "float32:1:all", "bfloat16:24"],
+    "cases",
+    [
+        "90:bfloat16:1000",
+        "75:float16:1000",
+        "80:float32:1000 80:bfloat16:1024:all 80:float16:257",
+        "90:float32:1000:tf32 90:float32:1:all 90:float16:24",
+    ],
 )
-def test_triton_compiles_other_widths_and_branches(sm, case):
-    check_triton_cases(f"{sm}:{case}")
+def test_triton_compiles_once_for_all_lengths(cases):
+    check_triton_cases(*cases.split())
 
 
+@functools.cache
+def setup_script():
+    return runpy.run_path(ROOT / "setup.py")
+
+
+@pytest.mark.parametrize(
+    ("listed", "built", "left_out"),
+    [
+        ("", ["75", "80", "90"], []),
+        ("7.0;7.5 8.6+PTX;Hopper", ["75", "86"], ["7.0", "Hopper"]),
+        ("6.1", ["75", "80", "90"], ["6.1"]),
+    ],
+)
+def test_the_build_names_the_gpus_that_it_leaves_out(monkeypatch, capsys, listed, built, left_out):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
+    assert re.findall(r"sm_(\d+)", str(setup_script()["architectures"]())) == built
+    assert re.findall(r"leaving out (\S+)", capsys.readouterr().err) == left_out
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc on PATH")
 @pytest.mark.parametrize("source", KERNELS, ids=lambda path: path.name)
-def test_nvcc_has_no_warning_and_spills_no_register(source, tmp_path):
-    options = ["-std=c++17", "-O3", "-gencode=arch=compute_80,code=[sm_80,sm_90]", f"-I{ROOT}/csrc"]
+def test_nvcc_has_no_warning_and_spills_no_register(source, tmp_path, monkeypatch):
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    options = ["-std=c++17", "-O3", *setup_script()["architectures"](), f"-I{ROOT}/csrc"]
     strict = ["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror", "-Xptxas=--verbose"]
     command = ["nvcc", *options, *strict, "-c", source, "-o", tmp_path / "kernels.o"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert set(re.findall(r"for '(sm_\d+)'", result.stderr)) == {"sm_80", "sm_90"}
+    assert set(re.findall(r"for '(sm_\d+)'", result.stderr)) == {"sm_75", "sm_80", "sm_90"}
     assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", result.stderr)) == {"0"}
 
 

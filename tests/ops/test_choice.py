@@ -1,8 +1,10 @@
 """The choice among kernels, and the self-test that a GPU's go through on first use."""
 
 import ast
+import io
 import subprocess
 import warnings
+from contextlib import redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from toy import random_model
 
 import cover_fast
 from cover_fast import ConvStack, ops, use_backend
+from cover_fast.cli import main
 from cover_fast.ops import kernels, self_test, status
 from cover_fast.ops.devices import checked_device
 from cover_fast.ops.libraries import CUDA, TRITON
@@ -259,3 +262,25 @@ def test_the_package_uses_no_private_name_of_torchs():
             if any(name.startswith("torch") for name in names):
                 used.update(".".join(names).split("."))
     assert {name for name in used - ours if name[:1] == "_" and name[:2] != "__"} == set()
+
+
+@pytest.mark.parametrize(
+    ("gpu", "statuses", "faulty"),
+    [
+        (None, ["ok", "unused", "missing"], None),
+        (None, ["missing", "missing", "missing"], "cpu"),
+        ("a GPU", ["ok", "failed", "missing"], "triton, cuda"),
+    ],
+)
+def test_info_fails_its_check_for_kernels_that_the_machine_could_use(
+    monkeypatch, gpu, statuses, faulty
+):
+    pairs = zip(["cpu", "triton", "cuda"], statuses, strict=True)
+    rows = [{"kernels": name, "status": state, "detail": ""} for name, state in pairs]
+    monkeypatch.setattr(status, "report", lambda every_dtype: list(rows))
+    monkeypatch.setattr(status, "gpu", lambda: gpu)
+    for arguments, code in (["info"], 0), (["info", "--check"], int(bool(faulty))):
+        with pytest.raises(SystemExit) as stopped, redirect_stderr(io.StringIO()) as errors:
+            main(arguments)
+        assert (stopped.value.code or 0) == code
+    assert errors.getvalue().endswith(f"failed: {faulty}\n" if faulty else "")
