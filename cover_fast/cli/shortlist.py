@@ -30,7 +30,7 @@ def shortlist(
     corpus = Corpus(train, encoding, languages)
     built = add_shortlist(model, corpus, frequent, per_token)
     sizes = len(built.frequent), built.translations.size(1)
-    if corpus.direction:
+    if all(Path(file).is_file() for file in train) and corpus.direction:
         print(f"{corpus}: {corpus.direction}", file=sys.stderr)
     print(
         "{}: {} frequent tokens, and {} for each source token".format(model, *sizes),

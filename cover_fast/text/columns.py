@@ -16,6 +16,7 @@ from cover_fast.text.names import Meaning, is_language, meaning_of
 T = TypeVar("T")
 Pair = tuple[str, str]
 
+MAX_COLUMNS = 256  # later ones are not looked at
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 1000, 2_000_000
 _ROLES = Meaning.SOURCE, Meaning.TARGET
 _MAJORITY = 0.8  # of a column's cells must be of a kind, for the column to be of that kind
@@ -111,7 +112,7 @@ def columns_of(rows: Sequence[Sequence[str]], header: Sequence[Sequence[str]] = 
 
     return [
         Column(place, [name for name in cells(header, place) if name], cells(rows, place))
-        for place in range(max(map(len, [*header, *rows]), default=0))
+        for place in range(min(max(map(len, [*header, *rows]), default=0), MAX_COLUMNS))
     ]
 
 
@@ -141,7 +142,8 @@ def reading(pairs: Iterator[Pair], sides: list[Column]) -> Reading:
     names = [column.names[0].lower() for column in sides if column.names]
     is_usual = not names and [column.place for column in sides] == [0, 1]
     direction = "" if is_usual else "{} to {}".format(*sides)
-    return Reading(pairs, names if len({*names}) == 2 else None, direction)
+    are_usable = len({*names}) == 2 and not any(map(str.isdecimal, names))
+    return Reading(pairs, names if are_usable else None, direction)
 
 
 def _plain_choice(columns: list[Column]) -> list[Column] | None:

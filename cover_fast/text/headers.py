@@ -14,19 +14,15 @@ _ENGLISH = {"en", "eng", "english"}
 def find_header(rows: Sequence[Row], languages: Sequence[str] | None) -> range:
     """The places of the header's one or two rows, below any titles. Empty if there is no header.
 
-    No row is blank. A row that has both of `languages` as cells is a header.
+    No row is blank. Any row that has both of `languages` as cells can be the header. Otherwise,
+    the further down a row is, the plainer it must be: `it` and `es` are also a pair of words.
     """
     wanted = {name.lower() for name in languages or () if not name.isdecimal()}
     only_titles = True
     for i, row in enumerate(rows[:_DEEPEST]):
-        if _is_header(row, rows[i + 1 :], wanted, is_first=only_titles) or (
-            only_titles and _heads_facts(row, rows[i + 1 :])
-        ):
-            second, below = rows[i + 1 : i + 2], rows[i + 2 :]
-            is_double = second and (
-                _is_header(second[0], below, wanted, is_first=False)
-                or _heads_facts(second[0], below)
-            )
+        is_header = _is_top_row if only_titles else _is_below_notes
+        if is_header(row, rows[i + 1 :], wanted):
+            is_double = i + 1 < len(rows) and _is_second_row(rows[i + 1], rows[i + 2 :], wanted)
             return range(i, i + 2 if is_double else i + 1)
         if sum(map(bool, row)) > 1:
             only_titles = False
@@ -35,34 +31,52 @@ def find_header(rows: Sequence[Row], languages: Sequence[str] | None) -> range:
     return range(0)
 
 
-def _is_header(row: Row, below: Sequence[Row], wanted: set[str], *, is_first: bool) -> bool:
-    """Whether two of its cells name sides."""
-    cells = list(row)
-    if len(row) > 2:  # a code above more codes is a fact about its pair: eng, deu, Hello, Hallo
-        under = columns_of(below or ([] if all(map(is_label, row)) else [row]))
-        for column in under[: len(row)]:
-            if is_language(row[column.place]) and column.kind is Kind.LANGUAGES:
-                cells[column.place] = ""
-    lowered = {cell.lower() for cell in cells if cell}
-    if len(wanted) == 2 and wanted <= lowered:
+def _is_top_row(row: Row, below: Sequence[Row], wanted: set[str]) -> bool:
+    if len({*_names(row, below, wanted)}) > 1 or _heads_facts(row, below):
         return True
-    names = [cell.lower() for cell in cells if meaning_of(cell)]
-    if not is_first:  # further down, "it" beside "es" is more likely a pair of a word list
-        return len(names) > 1 and (max(map(len, names)) > 3 or bool(_ENGLISH & lowered))
-    if len({*names}) > 1:
-        return True
-    # English beside a language that we do not list, or one name that the user has given.
-    is_named = bool((_ENGLISH | wanted) & lowered) and len(lowered) > 1 and all(map(is_label, row))
-    return is_named and any(column.holds_sentences() for column in columns_of(below))
+    # English beside a language that we do not list.
+    english = [c for c in columns_of(below)[: len(row)] if row[c.place].lower() in _ENGLISH]
+    is_labels = sum(map(bool, row)) > 1 and all(map(is_label, row))
+    return is_labels and any(column.holds_sentences() for column in english)
+
+
+def _is_below_notes(row: Row, below: Sequence[Row], wanted: set[str]) -> bool:
+    names = {*_names(row, below, wanted)}
+    is_plain = len(names & wanted) == 2 or (len(row) > 2 and _are_plain(names))
+    return is_plain or (len(names) > 1 and _are_sentences(below))
+
+
+def _is_second_row(row: Row, below: Sequence[Row], wanted: set[str]) -> bool:
+    names = _names(row, below, wanted)
+    is_plain = len({*names} & wanted) == 2 or _are_plain({*names}) or _heads_facts(row, below)
+    return is_plain or (len(names) > 1 and _are_sentences(below))
+
+
+def _names(row: Row, below: Sequence[Row], wanted: set[str]) -> list[str]:
+    """The cells that could name a side, in lower case."""
+    names = {i: cell for i, cell in enumerate(row) if cell.lower() in wanted or meaning_of(cell)}
+    # A code above more codes is a fact about its own pair, as in: eng, deu, Hello, Hallo.
+    if names and len(row) > 2:
+        for column in columns_of(below or ([] if all(map(is_label, row)) else [row])):
+            if is_language(names.get(column.place, "")) and column.kind is Kind.LANGUAGES:
+                del names[column.place]
+    return [name.lower() for name in names.values()]
+
+
+def _are_plain(names: set[str]) -> bool:
+    return len(names) > 1 and (max(map(len, names)) > 3 or bool(names & _ENGLISH))
+
+
+def _are_sentences(rows: Sequence[Row]) -> bool:
+    return sum(c.holds_sentences() and c.kind is not Kind.CREDITS for c in columns_of(rows)) > 1
 
 
 def _heads_facts(row: Row, below: Sequence[Row]) -> bool:
-    """Whether it has labels where all the rows below have numbers, identifiers or codes."""
+    """Whether it has labels where the rows below have numbers, identifiers or codes."""
     if len(row) < 3 or sum(map(bool, row)) < 2 or not all(map(is_label, row)):
         return False
-    facts = [
-        c for c in columns_of(below)[: len(row)] if c.kind in (Kind.IDENTIFIERS, Kind.LANGUAGES)
-    ]
+    kinds = Kind.IDENTIFIERS, Kind.LANGUAGES
+    facts = [column for column in columns_of(below)[: len(row)] if column.kind in kinds]
     # A first column without a name is an index, as pandas and R write it.
     return bool(facts) and all(
         (row[c.place] or c.place == 0) and not LOOKS[c.kind](row[c.place]) for c in facts

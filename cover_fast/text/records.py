@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cover_fast.files import StrPath
-from cover_fast.text.columns import Column, Pair, Reading, choose, reading, take_sample
+from cover_fast.text.columns import MAX_COLUMNS, Column, Pair, Reading, choose, reading, take_sample
 from cover_fast.text.lines import as_lines, name_of, read_text
 
 MAX_ARRAY_BYTES = 250_000_000  # an array is held in memory whole
@@ -31,7 +31,7 @@ def read_json(path: StrPath, encoding: str, languages: Sequence[str] | None) -> 
 
     sample = take_sample(records, lambda record: len(str(record)))
     filled = [record for record in sample if record is not None]
-    keys = list(dict.fromkeys(chain.from_iterable(filled)))
+    keys = list(dict.fromkeys(chain.from_iterable(filled)))[:MAX_COLUMNS]
     if not filled:
         return Reading(_pairs(chain(sample, records), languages or ["source", "target"], where))
     if len(keys) < 2:

@@ -103,7 +103,7 @@ def _read(
     lines: Iterator[str], separator: str, file: str, languages: Sequence[str] | None
 ) -> Reading:
     rows = _rows(lines, separator, file, languages)
-    sample = take_sample(rows, lambda row: sum(map(len, row[1])))
+    sample = take_sample(rows, lambda row: len(separator.join(row[1])))
     filled = [(n, [x.strip() for x in cells]) for n, cells in sample if any(map(str.strip, cells))]
     places = find_header([cells for _, cells in filled], languages)
     header, data = [filled[i][1] for i in places], [cells for _, cells in filled[places.stop :]]

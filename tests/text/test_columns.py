@@ -117,6 +117,18 @@ def test_words_and_numbers_are_sides_in_two_columns(path, above, layout, pairs):
     assert list(table(path, above, layout, pairs)) == pairs
 
 
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [("cat", "Katze"), ("text", "Text"), ("German", "Deutsch"), ("dog", "Hund")],
+        [("en", "\u0251\u0303"), ("chat", "ʃ a"), ("loup", "l u")],
+    ],
+    ids=len,
+)
+def test_words_that_could_name_columns_stay_pairs(path, pairs):
+    assert list(table(path, [], "{s}|{t}", pairs)) == pairs
+
+
 def test_a_category_is_not_taken_for_a_side(path):
     pairs = [(f"the {i}th", "ORDINAL" if i % 2 else "DATE") for i in range(20)]
     with pytest.raises(ValueError, match="--languages"):
