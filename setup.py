@@ -21,7 +21,7 @@ from torch.utils import cpp_extension
 
 # Only LibTorch's stable ABI as of 2.10 is used, so one binary runs under every later torch.
 STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
-CXX_FLAGS = [STABLE_ABI, "-O3", "-g0", "-Wall", "-Wextra", "-ffp-contract=fast"]
+CXX_FLAGS = ["-O3", "-g0", "-Wall", "-Wextra", "-ffp-contract=fast"]
 NVCC_FLAGS = ["-std=c++17", "-O3", "-Icsrc", "-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra"]
 
 
@@ -33,10 +33,10 @@ def files(folder: str, *patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in Path(folder).rglob(pattern))
 
 
-def extension(name: str, sources: list[str], *flags: str) -> Extension:
+def extension(name: str, sources: list[str], *flags: str, with_torch: bool = True) -> Extension:
     # As system headers, so that warnings are about our code alone. pybind11 comes first, since the
     # copy in torch 2.11 refuses to compile beside the stable ABI.
-    folders = [pybind11.get_include(), *cpp_extension.include_paths()]
+    folders = [pybind11.get_include(), *cpp_extension.include_paths() * with_torch]
     headers = [f"-isystem{folder}" for folder in folders]
     user_flags = shlex.split(os.environ.get("CXXFLAGS", ""))
     return Extension(
@@ -44,8 +44,8 @@ def extension(name: str, sources: list[str], *flags: str) -> Extension:
         [file for folder in sources for file in files(f"csrc/{folder}", "*.cpp")],
         depends=files("csrc", "*.h"),
         include_dirs=[str(Path("csrc").resolve())],
-        library_dirs=cpp_extension.library_paths(),
-        libraries=["torch_cpu"],
+        library_dirs=cpp_extension.library_paths() if with_torch else [],
+        libraries=["torch_cpu" if with_torch else "pthread"],
         extra_compile_args=[*CXX_FLAGS, "-fvisibility=hidden", *headers, *flags, *user_flags],
         language="c++",
     )
@@ -57,8 +57,11 @@ def extensions(nvcc: str | None) -> list[Extension]:
     if sys.platform == "win32" or shutil.which(compiler) is None:
         note("found neither GCC nor Clang; building without kernels")
         return []
-    cpu = extension("cpu", ["kernels", "engine", "ops"])
-    return [cpu, extension("cuda", ["cuda"], "-DUSE_CUDA")] if nvcc else [cpu]
+    modules = [
+        extension("engine", ["kernels", "engine"], with_torch=False),
+        extension("cpu", ["ops"], STABLE_ABI),  # with the engine's build of the kernels
+    ]
+    return modules + [extension("cuda", ["cuda"], STABLE_ABI, "-DUSE_CUDA")] * bool(nvcc)
 
 
 def find_nvcc() -> str | None:
@@ -108,6 +111,10 @@ class Build(cpp_extension.BuildExtension):
     nvcc: str | None = None
 
     def build_extension(self, ext: Extension) -> None:
+        if ext.name.endswith("_cpu"):
+            kernels = files("csrc/kernels", "*.cpp")
+            ext.extra_objects = self.compiler.object_filenames(kernels, output_dir=self.build_temp)
+            ext.depends += ext.extra_objects
         if self.nvcc and ext.name.endswith("_cuda"):
             command = [self.nvcc, *NVCC_FLAGS, *architectures()]
             sources = files("csrc/cuda", "*.cu")

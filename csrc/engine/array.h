@@ -1,5 +1,4 @@
-// Uninitialised storage. Pages that are never written cost nothing, so room can be made up front
-// for the longest search.
+// Uninitialised storage that starts on a cache line.
 #pragma once
 
 #include <sys/mman.h>
@@ -9,10 +8,13 @@
 #include <memory>
 #include <new>
 #include <type_traits>
+#include <vector>
 
 #include "kernels/matrix.h"
 
 namespace cover_fast::cpu::engine {
+
+using Ids = std::vector<int32_t>;
 
 enum class Pages { kSmall, kHuge };
 
@@ -52,7 +54,13 @@ class Table {
  public:
   Table() = default;
   Table(int64_t rows, int64_t width, Pages pages = Pages::kSmall)
-      : array_(rows * width, pages), width_(width) {}
+      : array_(rows * width, pages), rows_(rows), width_(width) {}
+  explicit Table(int64_t width) : width_(width) {}
+
+  // Makes room for `rows`. If it has to grow, what it held is lost.
+  void reserve(int64_t rows) {
+    if (rows > rows_) *this = Table(std::max(rows, 2 * rows_), width_, Pages::kHuge);
+  }
 
   T* operator[](int64_t row) const { return array_.data() + row * width_; }
   int64_t width() const { return width_; }
@@ -61,7 +69,7 @@ class Table {
 
  private:
   Array<T> array_;
-  int64_t width_ = 0;
+  int64_t rows_ = 0, width_ = 0;
 };
 
 }  // namespace cover_fast::cpu::engine

@@ -1,11 +1,10 @@
-// One sentence's beam: the bookkeeping of decoding/pytorch/beam.py, with no model in sight.
+// One sentence's beam. It keeps the books, and knows neither the decoder nor the rules.
 //
-// Hypotheses are paths in a tree that only grows, so a step copies nothing.
+// Hypotheses are paths in a tree, so a step copies no history. A branch is freed as soon as no
+// hypothesis lies on it, which keeps the memory for attention near that of the results.
 #pragma once
 
-#include <algorithm>
 #include <tuple>
-#include <vector>
 
 #include "engine/array.h"
 
@@ -13,82 +12,99 @@ namespace cover_fast::cpu::engine {
 
 // A way to continue the live hypothesis `parent`.
 struct Choice {
-  float total;
+  double total;
   int32_t parent, token;
-};
-
-struct Hypothesis {
-  std::vector<int32_t> tokens;  // without the end token
-  float log_prob;
-  bool finished;
-  std::vector<float> attention;  // [tokens + finished, width]
+  bool ends;
 };
 
 class Beam {
  public:
+  // A hypothesis: its last choice, and where that stands in the tree.
+  struct Tip : Choice {
+    int32_t node, length;
+  };
+
   // `width` is the length of a row of attention, or 0 to keep none.
-  Beam(int64_t size, int64_t limit, int32_t end_token, int64_t width)
-      : free_(size),
-        limit_(limit),
-        end_token_(end_token),
-        nodes_(size * limit),
-        attention_(size * limit, width) {
-    live_.reserve(size), next_.reserve(size), ended_.reserve(size);
-    live_.push_back({{0, 0, 0}, kRoot});
-  }
+  Beam(int64_t size, int32_t start_token, int64_t width)
+      : size_(size), width_(width), live_{{{0, 0, start_token, false}, kNone, 0}} {}
 
-  int64_t size() const { return live_.size(); }
-  const Choice& operator[](int64_t i) const { return live_[i].choice; }
+  const std::vector<Tip>& live() const { return live_; }
+  const std::vector<Tip>& ended() const { return ended_; }
+  int64_t length() const { return length_; }
+  // One that has ended keeps its place for good.
+  int64_t free_places() const { return size_ - ended_.size(); }
 
-  // Takes the best choices, one for each free place. attention_of(i) is a live one's row.
+  // Takes the best choices, one for each free place. attention_of(i) is a live one's row, or null.
   template <class Attention>
   void advance(std::vector<Choice>& choices, const Attention& attention_of) {
-    const auto taken = choices.begin() + std::min<int64_t>(free_, choices.size());
-    std::partial_sort(choices.begin(), taken, choices.end(), [](Choice a, Choice b) {
+    const auto taken = choices.begin() + std::min<int64_t>(free_places(), choices.size());
+    std::partial_sort(choices.begin(), taken, choices.end(), [](const Choice& a, const Choice& b) {
       return std::tie(b.total, a.parent, a.token) < std::tie(a.total, b.parent, b.token);
     });
     ++length_;
     next_.clear();
-    std::for_each(choices.begin(), taken, [&](Choice choice) {
-      nodes_[count_] = {live_[choice.parent].node, choice.token};
-      attention_.set(count_, attention_of(choice.parent));
-      const bool ends = choice.token == end_token_ || length_ == limit_;
-      (ends ? ended_ : next_).push_back({choice, count_++});
-      free_ -= ends;
+    std::for_each(choices.begin(), taken, [&](const Choice& choice) {
+      const float* attention = width_ ? attention_of(choice.parent) : nullptr;
+      const int32_t node = grow(live_[choice.parent].node, choice.token, attention);
+      (choice.ends ? ended_ : next_).push_back({choice, node, length_});
     });
+    for (const Tip& tip : live_) release(tip.node);
     live_.swap(next_);
   }
 
-  std::vector<Hypothesis> results() const {
-    std::vector<Hypothesis> found;
-    for (const auto& [choice, last] : ended_) {
-      std::vector<int64_t> path;
-      for (int64_t node = last; node != kRoot; node = nodes_[node].previous) path.push_back(node);
-      Hypothesis hypothesis{{}, choice.total, choice.token == end_token_, {}};
-      std::for_each(path.rbegin(), path.rend(), [&](int64_t node) {
-        if (nodes_[node].token != end_token_) hypothesis.tokens.push_back(nodes_[node].token);
-        hypothesis.attention.insert(hypothesis.attention.end(), attention_[node],
-                                    attention_[node + 1]);
-      });
-      found.push_back(std::move(hypothesis));
-    }
-    return found;
+  Ids tokens(const Tip& tip) const {
+    Ids path(tip.length);
+    walk(tip, [&](int64_t t, const Node& node) { path[t] = node.token; });
+    return path;
   }
 
+  // [tip.length, width], or empty if there is none.
+  std::vector<float> attention(const Tip& tip) const {
+    std::vector<float> rows(tip.length * nodes_[tip.node].attention.size());
+    walk(tip, [&](int64_t t, const Node& node) {
+      std::copy(node.attention.begin(), node.attention.end(),
+                rows.begin() + t * node.attention.size());
+    });
+    return rows;
+  }
+
+  int64_t nodes_in_use() const { return nodes_.size() - unused_.size(); }
+
  private:
-  static constexpr int32_t kRoot = -1;
+  static constexpr int32_t kNone = -1;
   struct Node {
-    int32_t previous, token;
-  };
-  struct Tip {
-    Choice choice;
-    int32_t node;
+    int32_t previous, token, references;
+    std::vector<float> attention;
   };
 
-  int64_t free_, limit_, length_ = 0;
-  int32_t end_token_, count_ = 0;
-  Array<Node> nodes_;
-  Table<float> attention_;
+  int32_t grow(int32_t previous, int32_t token, const float* attention) {
+    if (unused_.empty()) unused_.push_back(nodes_.size()), nodes_.emplace_back();
+    const int32_t index = unused_.back();
+    unused_.pop_back();
+    Node& node = nodes_[index];
+    node.previous = previous, node.token = token, node.references = 1;
+    if (attention) node.attention.assign(attention, attention + width_);
+    if (previous != kNone) ++nodes_[previous].references;
+    return index;
+  }
+
+  void release(int32_t node) {
+    for (; node != kNone && --nodes_[node].references == 0; node = nodes_[node].previous) {
+      unused_.push_back(node);
+    }
+  }
+
+  template <class Visit>
+  void walk(const Tip& tip, const Visit& visit) const {
+    for (int32_t t = tip.length, node = tip.node; t--; node = nodes_[node].previous) {
+      visit(t, nodes_[node]);
+    }
+  }
+
+  int64_t size_, width_;
+  int32_t length_ = 0;
+  std::vector<Node> nodes_;
+  Ids unused_;
   std::vector<Tip> live_, next_, ended_;
 };
 

@@ -5,140 +5,139 @@
 namespace cover_fast::cpu::engine {
 namespace {
 
-class Encoder {
- public:
-  Encoder(const Model& model, const std::vector<Ids>& sources, const Poll& poll)
-      : model_(model), config_(model.config), poll_(poll), batch_(sources.size()), order_(batch_) {
-    out_.starts = {0};
-    for (const Ids& source : sources) {
-      lengths_.push_back(source.size());
-      out_.starts.push_back(rows_ += source.size());
+std::string suffix(int64_t layer, int64_t direction) {
+  return "_l" + std::to_string(layer) + (direction ? "_reverse" : "");
+}
+
+// From nn.Conv1d's [channels, taps] to the order in which a window lies in the memory.
+Affine by_tap(const Affine& conv, int64_t taps) {
+  const auto read = [=](int64_t row, int64_t, int64_t depth, float* out) {
+    Floats stored(depth);
+    conv.read(row, 0, depth, stored.data());
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      for (int64_t i = tap; i < depth; i += taps) *out++ = stored[i];
     }
-    std::iota(order_.begin(), order_.end(), 0);
-    std::sort(order_.begin(), order_.end(),
-              [&](int64_t a, int64_t b) { return lengths_[a] > lengths_[b]; });
-    inputs_ = Inputs(model.products, rows_, config_.embedding);
-    int64_t row = 0;
-    for (const Ids& source : sources) {
-      for (const int32_t token : source) inputs_.copy(row++, model.source_embedding, token);
-    }
-  }
-
-  Encoded run() && {
-    out_.h = Table<float>(batch_, config_.encoder_layers * config_.memory());
-    out_.c = Table<float>(batch_, out_.h.width());
-    x_ = Table<float>(rows_, config_.memory(), Pages::kHuge);
-    const Table<float> gates(rows_, 4 * config_.hidden, Pages::kHuge);
-    for (int64_t layer = 0; layer < config_.encoder_layers; ++layer) {
-      if (layer) inputs_ = encoded(x_, rows_);
-      for (int64_t way = 0; way < config_.directions; ++way) recur(layer, way, gates);
-    }
-    if (config_.bridge) {
-      out_.h = bridge(model_.bridge_h, out_.h);
-      out_.c = bridge(model_.bridge_c, out_.c);
-    }
-    if (config_.conv_layers) convolve();
-    config_.attention ? project() : project_last();
-    return std::move(out_);
-  }
-
- private:
-  Inputs encoded(const Table<float>& x, int64_t rows) const {
-    return {model_.products, dense(x[0], rows, x.width())};
-  }
-
-  Table<float> apply(const Linear& layer, const Inputs& x, int64_t rows) const {
-    poll_();
-    Table<float> y(rows, layer.outputs(), Pages::kHuge);
-    layer.apply(x[0], rows, {y[0], y.width()});
-    return y;
-  }
-
-  // One direction of one layer. In `order_` the sentences that still run are always the first.
-  void recur(int64_t layer, int64_t way, const Table<float>& gates) {
-    const int64_t size = config_.hidden, index = layer * config_.directions + way;
-    const Model::Lstm& lstm = model_.encoder[index];
-    lstm.input.apply(inputs_[0], rows_, {gates[0], gates.width()});
-
-    const Inputs h(model_.products, batch_, size);
-    const Table<float> recurrent(batch_, gates.width());
-    for (int64_t b = 0; b < batch_; ++b) std::fill_n(out_.c[b] + index * size, size, 0);
-    for (int64_t t = 0, running = batch_; t < lengths_[order_[0]]; ++t) {
-      poll_();
-      while (lengths_[order_[running - 1]] <= t) --running;
-      if (t) lstm.hidden.apply(h[0], running, {recurrent[0], recurrent.width()});
-      for_each_row(running, 8 * size, [&](int64_t i) {
-        const int64_t b = order_[i], row = out_.starts[b] + (way ? lengths_[b] - 1 - t : t);
-        float *c = out_.c[b] + index * size, *output = x_[row] + way * size;
-        model_.kernels.cell_row(size, gates[row], t ? recurrent[i] : nullptr, c, output, c);
-        h.set(i, output);
-        if (t + 1 == lengths_[b]) std::copy_n(output, size, out_.h[b] + index * size);
-      });
-    }
-  }
-
-  Table<float> bridge(const Linear& layer, const Table<float>& states) const {
-    Table<float> joined = apply(layer, encoded(states, batch_), batch_);
-    for (int64_t b = 0; b < batch_; ++b)
-      model_.kernels.tanh_row(joined[b], nullptr, joined.width());
-    return joined;
-  }
-
-  // Through the op's kernels, which take a padded batch and skip its padding.
-  void convolve() {
-    const int64_t channels = config_.memory(), steps = lengths_[order_[0]];
-    Table<float> x(batch_, steps * channels, Pages::kHuge), y(batch_, x.width(), Pages::kHuge);
-    for (int64_t b = 0; b < batch_; ++b)
-      std::copy(x_[out_.starts[b]], x_[out_.starts[b + 1]], x[b]);
-    for (const Model::Conv& conv : model_.convs) {
-      poll_();
-      const ConvInputs inputs{batch_,          steps, channels,      config_.taps,
-                              lengths_.data(), x[0],  conv.weight[0]};
-      const ConvForward layer{inputs, conv.bias.data(), config_.activation, y[0], nullptr};
-      if (model_.int8) {
-        model_.kernels.conv_forward_by(layer, [&](const Matrix& windows, float* sums) {
-          conv.quantized.apply(windows, {sums, channels});
-        });
-      } else {
-        model_.kernels.conv_forward(layer);
-      }
-      std::swap(x, y);
-    }
-    for (int64_t b = 0; b < batch_; ++b)
-      std::copy_n(x[b], lengths_[b] * channels, x_[out_.starts[b]]);
-  }
-
-  void project() {
-    inputs_ = encoded(x_, rows_);
-    out_.values = apply(model_.from_memory, inputs_, rows_);
-    out_.keys = apply(model_.keys, inputs_, rows_);
-    out_.exps = Table<float>(rows_, round_up(config_.hidden, kWidestVector), Pages::kHuge);
-    out_.magnitudes = Array<float>(rows_);
-    for_each_row(rows_, config_.hidden, [&](int64_t r) {
-      out_.magnitudes[r] = model_.kernels.prepare_key(out_.keys[r], config_.hidden, out_.exps[r]);
-    });
-  }
-
-  void project_last() {
-    const Table<float> last(batch_, x_.width());
-    for (int64_t b = 0; b < batch_; ++b) last.set(b, x_[out_.starts[b + 1] - 1]);
-    out_.values = apply(model_.from_memory, encoded(last, batch_), batch_);
-  }
-
-  const Model& model_;
-  const Config& config_;
-  const Poll& poll_;
-  int64_t batch_, rows_ = 0;
-  std::vector<int64_t> order_, lengths_;
-  Inputs inputs_;   // of the layer at work
-  Table<float> x_;  // its outputs
-  Encoded out_;
-};
+  };
+  return {conv.outputs, conv.depth, read, {}};
+}
 
 }  // namespace
 
-Encoded encode(const Model& model, const std::vector<Ids>& sources, const Poll& poll) {
-  return Encoder(model, sources, poll).run();
+Encoder::Encoder(const Config& c, const Weights& weights, Arithmetic arithmetic)
+    : config_(c),
+      arithmetic_(arithmetic),
+      first_input_(arithmetic.products,
+                   weights.matrix("embedding.weight", c.source_vocabulary, c.embedding),
+                   input_weights(weights, 0)) {
+  const Products& products = arithmetic.products;
+  for (int64_t layer = 0; layer < c.encoder_layers; ++layer) {
+    if (layer) inputs_.emplace_back(products, input_weights(weights, layer));
+    for (int64_t direction = 0; direction < c.directions; ++direction) {
+      const std::string name = "encoder.weight_hh" + suffix(layer, direction);
+      hidden_.emplace_back(products, weights.matrix(name, 4 * c.hidden, c.hidden));
+    }
+  }
+  for (int64_t i = 0; i < c.conv_layers; ++i) {
+    const std::string name = "encoder.convs." + std::to_string(i);
+    const Affine conv = weights.linear(name, c.memory(), c.memory() * c.taps);
+    convs_.push_back({Linear(products, by_tap(conv, c.taps)), conv.bias});
+  }
+}
+
+Affine Encoder::input_weights(const Weights& weights, int64_t layer) const {
+  const int64_t gates = 4 * config_.hidden, depth = layer ? config_.memory() : config_.embedding;
+  const auto of = [&](int64_t direction) {
+    return weights.matrix("encoder.weight_ih" + suffix(layer, direction), gates, depth)
+        .with_bias(weights.lstm_bias("encoder", suffix(layer, direction), gates));
+  };
+  return config_.directions == 1 ? of(0) : stacked(of(0), of(1));
+}
+
+Encoded Encoder::operator()(const std::vector<const Ids*>& sources, const Poll& poll) const {
+  Encoded out = laid_out(sources);
+  const auto run_layer = [&](int64_t layer, const Gates& gates) {
+    const auto run = [&](int64_t direction) { recur(layer, direction, gates, out, poll); };
+    if (thread_count() == config_.directions) {
+      // A thread for each direction needs no barriers.
+      for_each(config_.directions, hidden_[0].words() * out.positions(), run);
+    } else {
+      for (int64_t direction = 0; direction < config_.directions; ++direction) run(direction);
+    }
+  };
+  {
+    Ids tokens;
+    for (const Ids* source : sources) tokens.insert(tokens.end(), source->begin(), source->end());
+    TokenLayer::Lookup gates(first_input_);
+    const Product missing = gates.start(tokens);
+    multiply(&missing, 1);
+    gates.finish();
+    run_layer(0, [&](int64_t position) { return gates[position]; });
+  }
+  for (int64_t layer = 1; layer < config_.encoder_layers; ++layer) {
+    const auto gates = inputs_[layer - 1].apply(out.inputs(arithmetic_.products), out.positions());
+    run_layer(layer, [&](int64_t position) { return gates[position]; });
+  }
+  for (const Conv& conv : convs_) poll(), convolve(conv, out);
+  return out;
+}
+
+Encoded Encoder::laid_out(const std::vector<const Ids*>& sources) const {
+  const int64_t gap = convs_.empty() ? 0 : config_.taps / 2, width = config_.memory();
+  Encoded out;
+  out.starts = {0};
+  int64_t row = gap;
+  for (const Ids* source : sources) {
+    for (size_t t = 0; t < source->size(); ++t) out.rows.push_back(row++);
+    out.starts.push_back(out.rows.size());
+    row += gap;
+  }
+  out.memory = Table<float>(row, width, Pages::kHuge);
+  std::fill_n(out.memory[0], gap * width, 0);
+  for (int64_t b = 0; b < out.sentences(); ++b) {
+    std::fill_n(out.at(out.starts[b + 1] - 1) + width, gap * width, 0);
+  }
+  out.h = Table<float>(out.sentences(), config_.encoder_layers * width);
+  out.c = Table<float>(out.sentences(), out.h.width());
+  return out;
+}
+
+// One direction of one layer. Longest first, the sentences that still run are always the first.
+void Encoder::recur(int64_t layer, int64_t direction, const Gates& gates, const Encoded& out,
+                    const Poll& poll) const {
+  const int64_t size = config_.hidden, index = layer * config_.directions + direction;
+  std::vector<int64_t> order(out.sentences());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](int64_t a, int64_t b) { return out.length(a) > out.length(b); });
+  for (const int64_t b : order) std::fill_n(out.c[b] + index * size, size, 0);
+
+  const Inputs h(arithmetic_.products, size, order.size());
+  const Table<float> recurrent(order.size(), 4 * size);
+  for (int64_t t = 0, running = order.size(); t < out.length(order[0]); ++t) {
+    poll();
+    while (out.length(order[running - 1]) <= t) --running;
+    if (t) hidden_[index].apply(h[0], running, into(recurrent));
+    for_each(running, 32 * size, [&](int64_t i) {
+      const int64_t b = order[i], length = out.length(b);
+      const int64_t position = out.starts[b] + (direction ? length - 1 - t : t);
+      float *c = out.c[b] + index * size, *y = out.at(position) + direction * size;
+      const Sums sums{gates(position) + direction * 4 * size, t ? recurrent[i] : nullptr};
+      arithmetic_.kernels.lstm_cell(sums, size, c, y, c);
+      t + 1 < length ? h.set(i, y) : void(std::copy_n(y, size, out.h[b] + index * size));
+    });
+  }
+}
+
+// A window is a run of the memory's rows, so it is encoded from where it lies.
+void Encoder::convolve(const Conv& conv, const Encoded& out) const {
+  const int64_t width = config_.memory(), positions = out.positions();
+  const Inputs windows(arithmetic_.products, config_.taps * width, positions,
+                       [&](int64_t i) { return out.at(i) - config_.taps / 2 * width; });
+  const Table<float> sums = conv.windows.apply(windows, positions);
+  for_each(positions, width, [&](int64_t i) {
+    arithmetic_.kernels.add_activation({sums[i], conv.bias.data()}, width, config_.activation,
+                                       out.at(i));
+  });
 }
 
 }  // namespace cover_fast::cpu::engine

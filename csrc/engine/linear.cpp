@@ -1,21 +1,49 @@
 #include "engine/linear.h"
 
+#include <stdexcept>
+
 namespace cover_fast::cpu::engine {
 namespace {
 
-void encode(const Products& products, const Affine& layer, int64_t row, Word* out) {
-  const float bias = layer.bias ? layer.bias[row] : 0;
-  products.encode_weights(layer.weight + row * layer.depth, layer.depth, bias, out);
+int64_t blocks_of(int64_t outputs) { return ceil_div(outputs, kWidestPanel); }
+
+// Calls body(row, weights) for the rows from `begin` to `end`.
+template <class Body>
+void read_rows(const Affine& layer, int64_t begin, int64_t end, const Body& body) {
+  Floats weights(layer.depth);
+  for (int64_t row = begin; row < end; ++row) {
+    layer.read(row, 0, layer.depth, weights.data());
+    body(row, weights.data());
+  }
 }
 
-int64_t blocks_of(int64_t outputs) { return ceil_div(outputs, kWidestPanel); }
+void encode_rows(const Products& products, const Affine& layer, int64_t begin, int64_t end,
+                 Word* out) {
+  if (layer.depth > products.max_depth) {
+    throw std::invalid_argument("the model is too wide for this precision");
+  }
+  read_rows(layer, begin, end, [&](int64_t row, const float* weights) {
+    products.encode_weights(weights, layer.depth, layer.bias.empty() ? 0 : layer.bias[row],
+                            out + (row - begin) * products.weight_words(layer.depth));
+  });
+}
 
 }  // namespace
 
+Inputs::Inputs(const Products& products, const Affine& matrix)
+    : Inputs(products, matrix.depth, matrix.outputs) {
+  parallel_for(matrix.outputs, depth_, [&](int64_t begin, int64_t end) {
+    read_rows(matrix, begin, end, [&](int64_t row, const float* values) { set(row, values); });
+  });
+}
+
 Rows::Rows(const Products& products, const Affine& layer)
-    : words_(layer.outputs, products.weight_words(layer.depth), Pages::kHuge) {
-  for_each_row(layer.outputs, layer.depth,
-               [&](int64_t row) { encode(products, layer, row, words_[row]); });
+    : products_(&products),
+      depth_(layer.depth),
+      words_(layer.outputs, products.weight_words(depth_), Pages::kHuge) {
+  parallel_for(layer.outputs, depth_, [&](int64_t begin, int64_t end) {
+    encode_rows(products, layer, begin, end, words_[begin]);
+  });
 }
 
 Linear::Linear(const Products& products, int64_t outputs, int64_t depth)
@@ -28,43 +56,55 @@ Linear::Linear(const Products& products, const Affine& layer)
     : Linear(products, layer.outputs, layer.depth) {
   parallel_for(blocks_of(outputs_), kWidestPanel * depth_, [&](int64_t begin, int64_t end) {
     const Table<Word> encoded(kWidestPanel, packed_.width());
+    const Word* rows[kWidestPanel];
+    for (int64_t i = 0; i < kWidestPanel; ++i) rows[i] = encoded[i];
     for (int64_t first = begin * kWidestPanel; first < end * kWidestPanel; first += kWidestPanel) {
       const int64_t count = std::min(kWidestPanel, outputs_ - first);
-      const Word* rows[kWidestPanel];
-      for (int64_t i = 0; i < count; ++i) {
-        encode(products, layer, first + i, encoded[i]);
-        rows[i] = encoded[i];
-      }
+      encode_rows(products, layer, first, first + count, encoded[0]);
       products.pack(rows, count, packed_.width(), packed_[first]);
     }
   });
 }
 
-Linear::Linear(const Linear& whole, const Rows& rows, const int32_t* chosen, int64_t count)
-    : Linear(*whole.products_, count, whole.depth_) {
-  for_each_row(blocks_of(count), kWidestPanel * packed_.width(), [&](int64_t block) {
-    const int64_t first = block * kWidestPanel, size = std::min(kWidestPanel, count - first);
+Linear::Linear(const Rows& rows, const Ids& chosen)
+    : Linear(*rows.products_, chosen.size(), rows.depth_) {
+  for_each(blocks_of(outputs_), kWidestPanel * packed_.width(), [&](int64_t block) {
+    const int64_t first = block * kWidestPanel, count = std::min(kWidestPanel, outputs_ - first);
     const Word* some[kWidestPanel];
-    for (int64_t i = 0; i < size; ++i) some[i] = rows[chosen[first + i]];
-    products_->pack(some, size, packed_.width(), packed_[first]);
+    for (int64_t i = 0; i < count; ++i) some[i] = rows.words_[chosen[first + i]];
+    products_->pack(some, count, packed_.width(), packed_[first]);
   });
 }
 
 void Linear::apply_columns(const Word* inputs, int64_t rows, int64_t first, int64_t count,
                            Target out) const {
-  products_->multiply(inputs, rows, depth_, packed_[first], count, out);
+  if (rows > 0 && count > 0) products_->multiply(inputs, rows, depth_, packed_[first], count, out);
 }
 
 void Linear::apply(const Word* inputs, int64_t rows, Target out) const {
-  const int64_t cost = kWidestPanel * packed_.width() * rows;
-  parallel_for(blocks_of(outputs_), cost, [&](int64_t begin, int64_t end) {
-    const int64_t first = begin * kWidestPanel, last = std::min(end * kWidestPanel, outputs_);
-    apply_columns(inputs, rows, first, last - first, out.at(0, first));
-  });
+  const Product product{this, inputs, rows, out};
+  multiply(&product, 1);
 }
 
-void Linear::apply(const Matrix& x, Target out) const {
-  apply(Inputs(*products_, x)[0], x.rows, out);
+Table<float> Linear::apply(const Inputs& inputs, int64_t rows) const {
+  Table<float> y(rows, outputs_, Pages::kHuge);
+  apply(inputs[0], rows, into(y));
+  return y;
+}
+
+void multiply(const Product* products, int64_t count) {
+  const int64_t shares = thread_count();
+  int64_t cost = 0;
+  for (int64_t i = 0; i < count; ++i) cost += products[i].layer->words() * products[i].rows;
+  parallel_for(shares, 2 * cost / shares, [&](int64_t begin, int64_t end) {
+    std::for_each(products, products + count, [&](const Product& product) {
+      const int64_t outputs = product.layer->outputs(), blocks = blocks_of(outputs);
+      const int64_t first = blocks * begin / shares * kWidestPanel;
+      const int64_t last = std::min(blocks * end / shares * kWidestPanel, outputs);
+      product.layer->apply_columns(product.inputs, product.rows, first, last - first,
+                                   product.out.at(0, first));
+    });
+  });
 }
 
 }  // namespace cover_fast::cpu::engine

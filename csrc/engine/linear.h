@@ -2,38 +2,30 @@
 #pragma once
 
 #include "engine/array.h"
+#include "engine/pool.h"
+#include "engine/weights.h"
 #include "kernels/products.h"
-#include "kernels/runtime.h"
 
 namespace cover_fast::cpu::engine {
-
-// Calls body(row) for each row, on several threads if there is enough to do.
-template <class Body>
-void for_each_row(int64_t rows, int64_t cost, const Body& body) {
-  parallel_for(rows, cost, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) body(row);
-  });
-}
-
-// A layer as the caller holds it.
-struct Affine {
-  const float* weight;  // [outputs, depth]
-  const float* bias;    // [outputs], or null
-  int64_t outputs, depth;
-};
 
 // Rows of activations, encoded for one kind of product. Several layers can read them.
 class Inputs {
  public:
   Inputs() = default;
-  Inputs(const Products& products, int64_t rows, int64_t depth)
-      : products_(&products),
-        depth_(depth),
-        words_(rows, products.input_words(depth), Pages::kHuge) {}
-  Inputs(const Products& products, const Matrix& x) : Inputs(products, x.rows, x.columns) {
-    for_each_row(x.rows, depth_, [&](int64_t row) { set(row, x.data + row * x.row_stride); });
+  Inputs(const Products& products, int64_t depth, int64_t rows = 0)
+      : products_(&products), depth_(depth), words_(products.input_words(depth)) {
+    reserve(rows);
   }
+  // Row i is the `depth` floats at row_of(i).
+  template <class RowOf>
+  Inputs(const Products& products, int64_t depth, int64_t rows, const RowOf& row_of)
+      : Inputs(products, depth, rows) {
+    for_each(rows, 2 * depth, [&](int64_t row) { set(row, row_of(row)); });
+  }
+  // The rows of a matrix of embeddings.
+  Inputs(const Products& products, const Affine& matrix);
 
+  void reserve(int64_t rows) { words_.reserve(rows); }
   void set(int64_t row, const float* values) const {
     products_->encode_input(values, depth_, words_[row]);
   }
@@ -52,9 +44,10 @@ class Rows {
   Rows() = default;
   Rows(const Products& products, const Affine& layer);
 
-  const Word* operator[](int64_t row) const { return words_[row]; }
-
  private:
+  friend class Linear;
+  const Products* products_ = nullptr;
+  int64_t depth_ = 0;
   Table<Word> words_;
 };
 
@@ -63,14 +56,15 @@ class Linear {
   Linear() = default;
   Linear(const Products& products, const Affine& layer);
   // The layer of the outputs `chosen` alone.
-  Linear(const Linear& whole, const Rows& rows, const int32_t* chosen, int64_t count);
+  Linear(const Rows& rows, const Ids& chosen);
 
+  const Products& products() const { return *products_; }
   int64_t outputs() const { return outputs_; }
   int64_t depth() const { return depth_; }
+  int64_t words() const { return outputs_ * packed_.width(); }
 
-  // A thread always takes the same columns, whose weights may thus stay in its own cache.
   void apply(const Word* inputs, int64_t rows, Target out) const;
-  void apply(const Matrix& x, Target out) const;
+  Table<float> apply(const Inputs& inputs, int64_t rows) const;
   // On the caller's thread. `first` is a multiple of kWidestPanel, and goes to column 0 of `out`.
   void apply_columns(const Word* inputs, int64_t rows, int64_t first, int64_t count,
                      Target out) const;
@@ -82,5 +76,20 @@ class Linear {
   int64_t outputs_ = 0, depth_ = 0;
   Table<Word> packed_;
 };
+
+struct Product {
+  const Linear* layer;
+  const Word* inputs;
+  int64_t rows;
+  Target out;
+};
+
+// Takes products that do not depend on each other, with one barrier for all. A thread always takes
+// the same columns of a layer, whose weights may thus stay in its own cache.
+void multiply(const Product* products, int64_t count);
+
+inline Target into(const Table<float>& table, int64_t column = 0, bool accumulate = false) {
+  return {table[0] + column, table.width(), accumulate};
+}
 
 }  // namespace cover_fast::cpu::engine

@@ -2,66 +2,52 @@
 
 #include <stdexcept>
 
+#include "engine/bahdanau.h"
+#include "engine/ensemble.h"
 #include "kernels/isa.h"
 
 namespace cover_fast::cpu::engine {
 
-Model::Model(const Config& c, const Source& source, bool int8, bool shortlists)
+const Products& products_for(const std::string& precision) {
+  if (precision == "float32") return kernels().float32;
+  if (precision == "int8") return quantized_products().int8;
+  if (precision == "int4") return quantized_products().int4;
+  throw std::invalid_argument("precision must be float32, int8 or int4");
+}
+
+Model::Model(const Config& c, const Weights& weights, const std::string& precision,
+             std::shared_ptr<const Shortlist> shortlist)
     : config(c),
-      int8(int8),
-      shortlists(shortlists),
-      kernels(cpu::kernels()),
-      products(int8 ? int8_products() : kernels.float32) {
-  const auto linear = [&](const std::string& name, int64_t outputs, int64_t depth) {
-    if (int8 && depth > kMaxInt8Depth) throw std::invalid_argument(name + " is too wide for int8");
-    return Linear(products, source(name, outputs, depth));
-  };
-  const auto table = [&](const std::string& name, int64_t rows, int64_t width) {
-    const float* values = source(name, rows, width).weight;
-    Table<float> copy(rows, width, Pages::kHuge);
-    for_each_row(rows, width, [&](int64_t row) { copy.set(row, values + row * width); });
-    return copy;
-  };
-  const auto embedding = [&](const std::string& name, int64_t tokens) {
-    return Inputs(products, dense(source(name, tokens, c.embedding).weight, tokens, c.embedding));
-  };
-  const int64_t gates = 4 * c.hidden;
+      arithmetic{kernels().decoding, products_for(precision)},
+      encoder(c, weights, arithmetic) {
+  const int64_t tokens = c.target_vocabulary;
+  const Affine embeddings = weights.matrix("decoder.embedding.weight", tokens, c.embedding);
+  // A tied matrix is stored at the output layer's scale.
+  const float scale = c.tied ? std::sqrt(c.embedding) : 1;
+  decoder = bahdanau_weights(c, weights, embeddings.scaled(scale), arithmetic);
+  const Affine matrix =
+      c.tied ? embeddings : weights.matrix("decoder.output_weight", tokens, c.embedding);
+  output.emplace(arithmetic.products,
+                 matrix.with_bias(weights.vector("decoder.output_bias", tokens)),
+                 std::move(shortlist));
+}
 
-  source_embedding = embedding("source_embedding", c.source_vocabulary);
-  for (int64_t i = 0; i < c.encoder_layers * c.directions; ++i) {
-    const std::string name = "encoder." + std::to_string(i);
-    encoder.push_back({linear(name + ".input", gates, i < c.directions ? c.embedding : c.memory()),
-                       linear(name + ".hidden", gates, c.hidden)});
+std::vector<Memory> Model::encode(const std::vector<const Ids*>& sources, const Poll& poll) const {
+  const auto prepared = decoder->prepare(encoder(sources, poll), poll);
+  std::vector<Memory> memories;
+  int64_t start = 0;
+  for (const Ids* source : sources) {
+    memories.push_back({prepared, int64_t(memories.size()), start, int64_t(source->size()), {}});
+    start += source->size();
   }
-  for (int64_t i = 0; i < c.conv_layers; ++i) {
-    const std::string name = "conv." + std::to_string(i);
-    const int64_t channels = c.memory(), depth = channels * c.taps;
-    const float* bias = source(name + ".bias", 1, channels).weight;
-    convs.push_back({int8 ? Table<float>() : table(name, channels, depth),
-                     int8 ? linear(name, channels, depth) : Linear(),
-                     {bias, bias + channels}});
-  }
-  if (c.bridge) {
-    bridge_h = linear("bridge.h", c.decoder_layers * c.hidden, c.encoder_layers * c.memory());
-    bridge_c = linear("bridge.c", c.decoder_layers * c.hidden, c.encoder_layers * c.memory());
-  }
+  return memories;
+}
 
-  target_embedding = embedding("target_embedding", c.target_vocabulary);
-  if (c.attention) {
-    keys = linear("keys", c.hidden, c.memory());
-    query = linear("query", c.hidden, c.hidden);
-    v = table("v", 1, c.hidden);
-  }
-  from_memory = linear("from_memory", c.joint(), c.memory());
-  for (int64_t i = 0; i < c.decoder_layers; ++i) {
-    const std::string name = "decoder." + std::to_string(i);
-    decoder.push_back({i ? linear(name + ".input", gates, c.hidden)
-                         : linear("from_embedding", c.joint(), c.embedding),
-                       linear(name + ".hidden", gates, c.hidden)});
-  }
-  readout = linear("readout", c.embedding, c.hidden);
-  output = linear("output", c.target_vocabulary, c.embedding);
-  if (shortlists) output_rows = Rows(products, source("output", c.target_vocabulary, c.embedding));
+std::unique_ptr<Decoder> make_decoder(const Models& models) {
+  std::vector<std::unique_ptr<ModelDecoder>> members;
+  for (const auto& model : models) members.push_back(model->decoder->decoder(members.size()));
+  if (members.size() == 1) return std::move(members[0]);
+  return std::make_unique<Ensemble>(models[0]->arithmetic.kernels, std::move(members));
 }
 
 }  // namespace cover_fast::cpu::engine

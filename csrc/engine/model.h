@@ -1,61 +1,32 @@
-// A model's weights in the forms that decoding reads. Nothing changes after construction, so any
-// number of searches can share one.
+// A model's weights in the forms that decoding reads. Any number of searches can share one.
 #pragma once
 
-#include <functional>
-#include <string>
-#include <vector>
-
-#include "engine/linear.h"
-#include "kernels/kernels.h"
+#include "engine/decoder.h"
 
 namespace cover_fast::cpu::engine {
 
-using Ids = std::vector<int32_t>;
-constexpr int32_t kStart = 2, kEnd = 3;
+// The products of `precision`, which is float32, int8 or int4, on the active instruction set.
+const Products& products_for(const std::string& precision);
 
-struct Config {
-  int64_t source_vocabulary, target_vocabulary, embedding, hidden;
-  int64_t encoder_layers, directions, decoder_layers, conv_layers, taps;
-  Activation activation;
-  bool attention, bridge;
+class Model {
+ public:
+  // `shortlist` is null for none.
+  Model(const Config& config, const Weights& weights, const std::string& precision,
+        std::shared_ptr<const Shortlist> shortlist);
 
-  int64_t memory() const { return directions * hidden; }
-  // The first decoder layer's gates and the readout, which both take the context and the embedding.
-  int64_t joint() const { return 4 * hidden + embedding; }
-};
-
-// Gives the layer of this name, which must be of this shape. decoding/native.py has the names.
-using Source = std::function<Affine(const std::string& name, int64_t outputs, int64_t depth)>;
-
-struct Model {
-  struct Lstm {
-    Linear input, hidden;
-  };
-  struct Conv {
-    Table<float> weight;  // in float32, for the op's own kernel
-    Linear quantized;     // in int8
-    std::vector<float> bias;
-  };
-
-  Model(const Config& config, const Source& source, bool int8, bool shortlists);
+  // A `Memory` for each source, still without its vocabulary.
+  std::vector<Memory> encode(const std::vector<const Ids*>& sources, const Poll& poll) const;
 
   const Config config;
-  const bool int8, shortlists;
-  const Kernels& kernels;
-  const Products& products;
-
-  Inputs source_embedding, target_embedding;
-  std::vector<Lstm> encoder;  // [layers, directions]
-  std::vector<Conv> convs;
-  Linear bridge_h, bridge_c;
-
-  Linear keys, query;
-  Table<float> v;
-  Linear from_memory;         // to the joint sums
-  std::vector<Lstm> decoder;  // the first's `input` is from the embedding, to the joint sums too
-  Linear readout, output;
-  Rows output_rows;  // for shortlists
+  const Arithmetic arithmetic;
+  const Encoder encoder;
+  std::unique_ptr<DecoderWeights> decoder;
+  std::optional<OutputWeights> output;
 };
+
+using Models = std::vector<std::shared_ptr<Model>>;
+
+// The decoder of one model, or the ensemble of several.
+std::unique_ptr<Decoder> make_decoder(const Models& models);
 
 }  // namespace cover_fast::cpu::engine

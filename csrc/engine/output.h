@@ -1,58 +1,68 @@
 // The output layer's product, log-sum-exp and top-k in one pass. Logits exist only as a strip a few
 // panels wide, which is summed up while it is still in cache and then overwritten by the next.
+//
+// Strips are cut at the same columns for any number of threads, and their sums are added as
+// integers. So a result has the same bits however the strips were shared out.
 #pragma once
 
-#include "engine/beam.h"
-#include "engine/step.h"
+#include "engine/top_tokens.h"
+#include "engine/vocabulary.h"
 
 namespace cover_fast::cpu::engine {
 
-// The tokens among which a sentence chooses, and the layer for them alone.
-struct Shortlist {
-  const Ids* tokens;
-  Linear layer;
-};
+constexpr int64_t kStripSize = 4 * kWidestPanel;
+
+// Calls body(layer, its first column, strip) for the strips of a sentence's shared or own tokens.
+template <class Body>
+void for_each_strip(const Vocabulary& vocabulary, const TokenColumns& part, const Body& body) {
+  const int64_t size = part.tokens.size(), shared = vocabulary.shared->tokens.size();
+  const int64_t offset = &part == vocabulary.shared ? 0 : round_up(shared, kWidestVector);
+  for (int64_t first = 0; first < size; first += kStripSize) {
+    body(part.layer, first,
+         Strip{&part.tokens[first], offset + first, std::min(kStripSize, size - first)});
+  }
+}
 
 class Output {
  public:
-  // Keeps the best `keep` tokens of each row. `shortlists` has one a sentence, or is empty.
-  Output(const Model& model, int64_t max_rows, int64_t keep, std::vector<Shortlist> shortlists);
+  // `member` is the model's place in its ensemble.
+  Output(const DecodingKernels& kernels, int64_t member) : kernels_(kernels), member_(member) {}
 
-  // `allowed` has a flag for each token. `wanted` is null, or a token for each row.
-  void run(const Plan& plan, const Inputs& features, const uint8_t* allowed, const int32_t* wanted);
+  // Answers each row of the plan.
+  void best_tokens(const Plan& plan, const Inputs& features, Answer* answers);
 
-  // Appends the best continuations of the hypothesis in `row`, which has the log-probability
-  // `total`.
-  void continuations(int64_t row, int32_t parent, float total, std::vector<Choice>& out) const;
-  int64_t max_continuations() const { return parts_ * keep_; }
-  float log_prob_of_wanted(int64_t row) const { return wanted_[row] - log_sum_exp(row); }
+  // Keeps all the logits instead, by `Strip::column`, for an ensemble.
+  void all_logits(const Plan& plan, const Inputs& features);
+  const float* logits(int64_t row) const { return logits_[row]; }
+
+  // Not finite if the logits were not.
+  float log_sum_exp(int64_t row) const;
 
  private:
-  struct Token {
-    float logit;
-    int32_t id;
+  struct Task {
+    const Linear* layer;
+    int64_t first_column;
+    Strip strip;
+    int64_t first_row, rows;
   };
-  // What one thread knows of one row.
-  struct Summary {
-    LogSumExp total;
-    int64_t kept;
+  // What one thread has seen of one row.
+  struct Seen {
+    std::vector<LogSumExp> sums;
+    TopTokens top;
   };
-  struct Task;
+  struct alignas(128) Part {
+    Table<float> logits{kStripSize};
+    std::vector<Seen> rows;
+  };
 
-  void scan(const Task& task, const uint8_t* allowed, const int32_t* wanted);
-  void offer(int64_t slot, const float* logits, int64_t first, int64_t count, const Task& task,
-             const uint8_t* allowed);
-  float log_sum_exp(int64_t row) const;
-  int64_t slot(int64_t part, int64_t row) const { return part * max_rows_ + row; }
+  void run(const Plan& plan, const Inputs& features, bool keep_logits);
+  void divide(const Plan& plan);
 
-  const Model& model_;
-  std::vector<Shortlist> shortlists_;
-  int64_t max_rows_, keep_, parts_;
-  // By slot. The tokens are a heap, with the worst on top.
-  Array<Summary> summaries_;
-  Table<Token> best_;
-  Table<float> strips_;
-  Array<float> wanted_;
+  const DecodingKernels& kernels_;
+  const int64_t member_;
+  std::vector<Task> tasks_;
+  std::vector<Part> parts_;
+  Table<float> logits_;
 };
 
 }  // namespace cover_fast::cpu::engine

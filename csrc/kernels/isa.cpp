@@ -6,6 +6,8 @@
 
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__x86_64__)
+#include <cpuid.h>
 #endif
 
 namespace cover_fast::cpu {
@@ -14,7 +16,7 @@ namespace {
 struct Isa {
   std::string name;
   const Kernels* kernels;
-  const Products* int8;
+  const QuantizedProducts* quantized;
 };
 
 #if defined(__aarch64__) && defined(__linux__)
@@ -23,6 +25,11 @@ bool has_dot_product() { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
 bool has_dot_product() { return true; }
 #elif defined(__aarch64__)
 bool has_dot_product() { return false; }
+#elif defined(COVER_FAST_AVX_VNNI)
+bool has_avx_vnni() {
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1 << 4);
+}
 #endif
 
 const std::vector<Isa>& supported() {
@@ -33,16 +40,19 @@ const std::vector<Isa>& supported() {
       if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
           __builtin_cpu_supports("avx512vl")) {
         if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) {
-          found.push_back({"avx512vnni", &avx512::kKernels, &avx512vnni::kInt8});
+          found.push_back({"avx512vnni", &avx512::kKernels, &avx512vnni::kQuantized});
         }
-        found.push_back({"avx512", &avx512::kKernels, &avx2::kInt8});
+        found.push_back({"avx512", &avx512::kKernels, &avx2::kQuantized});
       }
-      found.push_back({"avx2", &avx2::kKernels, &avx2::kInt8});
+#if defined(COVER_FAST_AVX_VNNI)
+      if (has_avx_vnni()) found.push_back({"avxvnni", &avx2::kKernels, &avxvnni::kQuantized});
+#endif
+      found.push_back({"avx2", &avx2::kKernels, &avx2::kQuantized});
     }
 #elif defined(__aarch64__)
-    if (has_dot_product()) found.push_back({"armdot", &portable::kKernels, &armdot::kInt8});
+    if (has_dot_product()) found.push_back({"armdot", &portable::kKernels, &armdot::kQuantized});
 #endif
-    found.push_back({"portable", &portable::kKernels, &portable::kInt8});
+    found.push_back({"portable", &portable::kKernels, &portable::kQuantized});
     return found;
   }();
   return isas;
@@ -83,6 +93,6 @@ std::string active_isa() { return active().name; }
 
 const Kernels& kernels() { return *active().kernels; }
 
-const Products& int8_products() { return *active().int8; }
+const QuantizedProducts& quantized_products() { return *active().quantized; }
 
 }  // namespace cover_fast::cpu

@@ -11,10 +11,10 @@ namespace cover_fast::cpu {
 // Widest first.
 std::vector<std::string> supported_isas();
 
-// These three throw std::invalid_argument if the set asked for is not a supported one.
+// These throw std::invalid_argument if the set asked for is not a supported one.
 void select_isa(const std::string& name);
 std::string active_isa();
 const Kernels& kernels();
-const Products& int8_products();
+const QuantizedProducts& quantized_products();
 
 }  // namespace cover_fast::cpu

@@ -5,10 +5,9 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <limits>
 
 #include "activation.h"
+#include "kernels/decoding.h"
 #include "kernels/matrix.h"
 #include "kernels/products.h"
 
@@ -111,28 +110,6 @@ struct LstmBackward : LstmInputs {
   float *grad_weight_ih, *grad_weight_hh, *grad_bias;  // or all null
 };
 
-// The attention of one sentence's beams, with keys that `prepare_key` has seen.
-struct BeamAttention {
-  int64_t queries, steps, width, value_width, max_steps;
-  const float* query;       // [queries, width]
-  const float* keys;        // [steps, width]
-  const float* exps;        // [steps, width rounded up to kWidestVector]
-  const float* magnitudes;  // [steps]
-  const float* values;      // [steps, value_width]
-  const float* v;           // [width]
-  float* scratch;           // like one row of exps
-  float* weights;           // [queries, max_steps]
-  float* context;           // [queries, value_width]
-};
-
-// Stands for shift + log(sum).
-struct LogSumExp {
-  float shift = std::numeric_limits<float>::lowest(), sum = 0;
-};
-
-// Writes windows [positions, channels * taps] times a layer's weights to dense sums.
-using WindowProduct = std::function<void(const Matrix& windows, float* sums)>;
-
 struct Kernels {
   void (*conv_forward)(const ConvForward&);
   void (*conv_backward)(const ConvBackward&);
@@ -147,20 +124,9 @@ struct Kernels {
   void (*pack)(const Matrix& b, float* packed);
   void (*matmul_packed)(const Matrix& a, const float* packed, int64_t columns, Target);
 
-  // conv_forward for weights that the caller holds in a form of its own.
-  void (*conv_forward_by)(const ConvForward&, const WindowProduct&);
-
-  // For decoding. These run on the caller's thread and allocate nothing.
+  // For the engine.
   Products float32;
-  // These two first add `more`, unless it is null, to their sums.
-  void (*cell_row)(int64_t size, float* sums, const float* more, const float* previous_c, float* h,
-                   float* c);
-  void (*tanh_row)(float* sums, const float* more, int64_t size);
-  // Writes a key's row of `exps`, and returns its magnitude.
-  float (*prepare_key)(const float* key, int64_t width, float* exps);
-  void (*attend)(const BeamAttention&);
-  // Adds the logits to the total, and returns the highest. They have room for a whole last vector.
-  float (*tally)(float* logits, int64_t size, LogSumExp& total);
+  DecodingKernels decoding;
 };
 
 // One source, simd/, compiled once for each instruction set.

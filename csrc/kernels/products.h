@@ -10,6 +10,11 @@
 
 #include "kernels/matrix.h"
 
+// Older compilers do not know the instruction.
+#if defined(__x86_64__) && (__clang_major__ >= 13 || __GNUC__ >= 11)
+#define COVER_FAST_AVX_VNNI
+#endif
+
 namespace cover_fast::cpu {
 
 using Word = float;  // any 32 bits
@@ -24,23 +29,30 @@ struct Products {
   // out[i, j] = input i . weights j + bias j. The weights are blocks, one after the other.
   void (*multiply)(const Word* inputs, int64_t rows, int64_t depth, const Word* blocks,
                    int64_t columns, Target out);
+  int64_t max_depth = INT64_MAX;
 };
 
-// Sums of this many products of int8 fit an int32.
-constexpr int64_t kMaxInt8Depth = 1 << 17;
+// This many 4-bit weights of a row share a scale.
+constexpr int64_t kInt4Group = 128;
 
-// Every set computes the same integer sums.
+// Every instruction set computes the same integer sums.
+struct QuantizedProducts {
+  Products int8, int4;
+};
 namespace avx512vnni {
-extern const Products kInt8;
+extern const QuantizedProducts kQuantized;
+}
+namespace avxvnni {
+extern const QuantizedProducts kQuantized;
 }
 namespace avx2 {
-extern const Products kInt8;
+extern const QuantizedProducts kQuantized;
 }
 namespace armdot {
-extern const Products kInt8;
+extern const QuantizedProducts kQuantized;
 }
 namespace portable {
-extern const Products kInt8;
+extern const QuantizedProducts kQuantized;
 }
 
 }  // namespace cover_fast::cpu

@@ -5,7 +5,6 @@
 
 #include <cfenv>
 
-#include "engine/bindings.h"
 #include "kernels/isa.h"
 #include "kernels/runtime.h"
 
@@ -29,5 +28,4 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("active_isa", &cover_fast::cpu::active_isa);
   m.def("select_isa", &cover_fast::cpu::select_isa);
   m.def("share_float_settings", &share_float_settings);
-  cover_fast::cpu::engine::bind(m);
 }

@@ -17,21 +17,15 @@ inline void conv_forward(const ConvForward& conv) {
   winograd::pays(conv) ? winograd::forward(conv) : direct::forward(conv);
 }
 
-inline void conv_forward_by(const ConvForward& conv, const WindowProduct& product) {
-  zero_padding(conv, conv.y);
-  direct::forward_by(conv, product);
-}
-
 inline void conv_backward(const ConvBackward& conv) {
   zero_padding(conv, conv.grad_x);
   winograd::pays(conv) ? winograd::backward(conv) : direct::backward(conv);
 }
 
-const Kernels kKernels = {conv_forward,          conv_backward,        attention::forward,
-                          attention::backward,   lstm::forward,        lstm::backward,
-                          lstm::layer_forward,   lstm::layer_backward, matmul,
-                          pack_matrix,           matmul_packed,        conv_forward_by,
-                          float32::kProducts,    decoding::cell,       decoding::tanh_row,
-                          decoding::prepare_key, decoding::attend,     decoding::tally};
+const Kernels kKernels = {conv_forward,        conv_backward,        attention::forward,
+                          attention::backward, lstm::forward,        lstm::backward,
+                          lstm::layer_forward, lstm::layer_backward, matmul,
+                          pack_matrix,         matmul_packed,        float32::kProducts,
+                          decoding::kKernels};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

@@ -35,11 +35,11 @@ inline Matrix gather_windows(const ConvInputs& conv, const std::vector<Place>& r
   return {out, count, channels * taps, stride, 1};
 }
 
-inline void forward_by(const ConvForward& conv, const WindowProduct& product) {
+inline void forward(const ConvForward& conv) {
   const std::vector<Place> rows = places(conv, 1);
   const int64_t count = rows.size(), channels = conv.channels;
   const Scratch window_space(count * window_stride(conv)), sums(count * channels);
-  product(gather_windows(conv, rows, window_space.data()), sums.data());
+  linear(gather_windows(conv, rows, window_space.data()), conv.weight, channels, sums.data());
 
   parallel_for(count, channels, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {
@@ -47,12 +47,6 @@ inline void forward_by(const ConvForward& conv, const WindowProduct& product) {
         finish(conv, rows[r].row(), c, load(sums.data() + r * channels + c, lanes), lanes);
       });
     }
-  });
-}
-
-inline void forward(const ConvForward& conv) {
-  forward_by(conv, [&](const Matrix& windows, float* sums) {
-    linear(windows, conv.weight, conv.channels, sums);
   });
 }
 

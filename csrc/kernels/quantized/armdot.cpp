@@ -1,4 +1,4 @@
-// int8 products on Arm's dot-product extension.
+// Quantised products on Arm's dot-product extension.
 #include "kernels/target.h"
 
 #if defined(__aarch64__)
@@ -18,10 +18,10 @@ struct Dot {
   static constexpr int kVectors = 4;
   static constexpr uint32_t kWeightOffset = 0;
 
-  using Weights = Vec;
+  using Weights = Bits;
   using Sums = Ints;
 
-  static Weights load(const Word* from) { return armdot::load(from); }
+  static Weights load(const Word* from) { return (Bits)armdot::load(from); }
 
   // In assembly, since some compilers hide the intrinsic unless the whole file targets it.
   static void add(Sums& sums, Weights weights, const Input* four) {
@@ -33,8 +33,11 @@ struct Dot {
   static Ints total(Sums sums) { return sums; }
 };
 
+using NibbleDot = Dot;
+constexpr int kNibbleRun = kInt4Group / 8;
+
 }  // namespace cover_fast::cpu::armdot
 
-#include "kernels/simd/int8_products.h"
+#include "kernels/simd/quantized.h"
 COVER_FAST_END_TARGET
 #endif

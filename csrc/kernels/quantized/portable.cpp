@@ -1,4 +1,4 @@
-// int8 products on any processor. Two products of -127..127 still fit 16 bits.
+// Quantised products on any processor. Two products of -127..127 still fit 16 bits.
 #include "kernels/target.h"
 
 #define COVER_FAST_ISA portable
@@ -36,6 +36,13 @@ struct Dot {
   static Ints total(Sums sums) { return sums; }
 };
 
+struct NibbleDot : Dot {
+  static void add(Sums& sums, Bits nibbles, const Input* four) {
+    Dot::add(sums, widen(nibbles), four);
+  }
+};
+constexpr int kNibbleRun = kInt4Group / 8;
+
 }  // namespace cover_fast::cpu::portable
 
-#include "kernels/simd/int8_products.h"
+#include "kernels/simd/quantized.h"

@@ -1,5 +1,6 @@
-// int8 products on AVX2. Its one instruction for bytes saturates, so the operands are widened to 16
-// bits: the inputs once, and the weights as they are loaded.
+// Quantised products on AVX2. Its one instruction for bytes saturates at 16 bits. So for int8 the
+// operands are widened: the inputs once, and the weights as they are loaded. Four-bit weights are
+// too small to saturate it, and take half as many instructions.
 #include "kernels/target.h"
 
 #if defined(__x86_64__)
@@ -44,8 +45,25 @@ struct Dot {
   }
 };
 
+struct NibbleDot {
+  static constexpr int kVectors = 2;
+  typedef int16_t Sums __attribute__((vector_size(32)));  // two for each column
+
+  static void add(Sums& sums, Bits nibbles, const int8_t* four) {
+    int32_t bits;
+    std::memcpy(&bits, four, sizeof(bits));
+    sums += (Sums)_mm256_maddubs_epi16((__m256i)nibbles, _mm256_set1_epi32(bits));
+    asm("" : "+x"(sums));
+  }
+
+  static Ints total(Sums sums) {
+    return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
+  }
+};
+constexpr int kNibbleRun = 4;  // 16 products of at most 15 * 127 fit 16 bits
+
 }  // namespace cover_fast::cpu::avx2
 
-#include "kernels/simd/int8_products.h"
+#include "kernels/simd/quantized.h"
 COVER_FAST_END_TARGET
 #endif

@@ -1,0 +1,9 @@
+from typing import Any
+
+def supported_isas() -> list[str]: ...
+def active_isa() -> str: ...
+def select_isa(name: str, /) -> None: ...
+
+# csrc/engine/module.cpp has the signatures.
+Engine: Any
+Linear: Any

@@ -1,0 +1,192 @@
+#include "engine/bahdanau.h"
+
+#include "engine/attention.h"
+#include "engine/lstm_states.h"
+
+namespace cover_fast::cpu::engine {
+namespace {
+
+struct BahdanauSources : Sources {
+  FirstStates first;
+  AdditiveKeys keys;
+  Table<float> values;  // the joint sums of each position; without attention, of each sentence
+};
+
+struct BahdanauWeights : DecoderWeights {
+  BahdanauWeights(const Config& c, const Weights& weights, const Affine& embeddings,
+                  Arithmetic arithmetic)
+      : config(c), arithmetic(arithmetic) {
+    const Products& products = arithmetic.products;
+    const int64_t e = c.embedding, h = c.hidden, m = c.memory(), gates = 4 * h;
+    const Affine cell = weights.matrix("decoder.cells.0.weight_ih", gates, e + m);
+    const Affine out = weights.linear("decoder.readout", e, h + m + e);
+    from_token.emplace(products, embeddings, stacked(cell.columns(0, e), out.columns(h + m, e)));
+    from_memory = Linear(products, stacked(cell.columns(e, m), out.columns(h, m)));
+    readout = Linear(products, out.columns(0, h).with_bias(out.bias));
+    for (int64_t i = 0; i < c.decoder_layers; ++i) {
+      const std::string name = "decoder.cells." + std::to_string(i);
+      if (i) inputs.emplace_back(products, weights.matrix(name + ".weight_ih", gates, h));
+      hidden.emplace_back(products, weights.matrix(name + ".weight_hh", gates, h)
+                                        .with_bias(weights.lstm_bias(name, "", gates)));
+    }
+    if (c.attention) {
+      key = Linear(products, weights.linear("decoder.attention.key", h, m));
+      query = Linear(products, weights.matrix("decoder.attention.query.weight", h, h));
+      v = weights.vector("decoder.attention.v", h);
+    }
+    if (c.directions > 1 || c.encoder_layers != c.decoder_layers) {
+      const int64_t from = c.encoder_layers * m, to = c.decoder_layers * h;
+      bridge_h = Linear(products, weights.linear("bridge.h", to, from));
+      bridge_c = Linear(products, weights.linear("bridge.c", to, from));
+    }
+  }
+
+  std::shared_ptr<const Sources> prepare(Encoded encoded, const Poll& poll) const override {
+    const int64_t sentences = encoded.sentences(), positions = encoded.positions();
+    auto out = std::make_shared<BahdanauSources>();
+    out->first = {bridged(bridge_h, std::move(encoded.h), sentences),
+                  bridged(bridge_c, std::move(encoded.c), sentences)};
+    poll();
+    if (config.attention) {
+      const Inputs memory = encoded.inputs(arithmetic.products);
+      out->keys = AdditiveKeys(arithmetic.kernels, key.apply(memory, positions), positions);
+      out->values = from_memory.apply(memory, positions);
+    } else {
+      const Inputs last(arithmetic.products, config.memory(), sentences,
+                        [&](int64_t b) { return encoded.at(encoded.starts[b + 1] - 1); });
+      out->values = from_memory.apply(last, sentences);
+    }
+    return out;
+  }
+
+  Table<float> bridged(const Linear& bridge, Table<float> states, int64_t rows) const {
+    if (!bridge.outputs()) return states;
+    const Inputs x(arithmetic.products, states.width(), rows, [&](int64_t b) { return states[b]; });
+    Table<float> y = bridge.apply(x, rows);
+    arithmetic.kernels.activate({y[0]}, rows * y.width(), Activation::kTanh, y[0]);
+    return y;
+  }
+
+  std::unique_ptr<ModelDecoder> decoder(int64_t member) const override;
+
+  const Config config;
+  const Arithmetic arithmetic;
+  Linear bridge_h, bridge_c, key, query, from_memory, readout;
+  std::optional<TokenLayer> from_token;
+  std::vector<Linear> inputs, hidden;  // the former from the second layer on
+  Floats v;
+};
+
+class BahdanauDecoder : public ModelDecoder {
+ public:
+  BahdanauDecoder(const BahdanauWeights& weights, int64_t member)
+      : ModelDecoder(weights.arithmetic.kernels, member),
+        w_(weights),
+        size_(w_.config.hidden),
+        gates_(4 * size_),
+        layers_(w_.config.decoder_layers),
+        states_(w_.arithmetic, layers_, size_),
+        embedded_(*w_.from_token),
+        features_(w_.arithmetic.products, w_.config.embedding),
+        sums_(std::max(gates_, w_.config.embedding)),
+        queries_(size_),
+        recurrent_(layers_ * gates_),
+        context_(w_.from_memory.outputs()) {}
+
+  const Inputs& advance(const Plan& plan) override {
+    const int64_t rows = plan.rows(), width = w_.config.embedding;
+    start(plan);
+    attend(plan);
+    for (int64_t i = 0; i < layers_; ++i) {
+      if (i) w_.inputs[i - 1].apply(states_.h(i - 1), rows, into(sums_));
+      for_each(rows, 32 * size_, [&](int64_t r) {
+        const int64_t p = plan.parent_of[r];
+        const float* recurrent = recurrent_[p] + i * gates_;
+        states_.update(i, r, p,
+                       i ? Sums{recurrent, sums_[r]} : Sums{recurrent, context_[p], embedded_[r]});
+      });
+    }
+    w_.readout.apply(states_.h(layers_ - 1), rows, into(sums_));
+    for_each(rows, 8 * width, [&](int64_t r) {
+      const Sums sums{sums_[r], embedded_[r] + gates_, context_[plan.parent_of[r]] + gates_};
+      w_.arithmetic.kernels.activate(sums, width, Activation::kTanh, sums_[r]);
+      features_.set(r, sums_[r]);
+    });
+    return features_;
+  }
+
+  const float* attention(const Plan& plan, int64_t row) const override {
+    return w_.config.attention ? attention_[plan.parent_of[row]] : nullptr;
+  }
+
+ private:
+  const BahdanauSources& sources_of(const Group& group) const {
+    return static_cast<const BahdanauSources&>(*memory_of(group).sources);
+  }
+
+  // All the products that need nothing of this step but its tokens.
+  void start(const Plan& plan) {
+    const int64_t parents = plan.parents.size();
+    for (Table<float>* table : {&queries_, &recurrent_, &context_}) table->reserve(parents);
+    reserve_attention(attention_, plan, parents);
+    sums_.reserve(plan.rows()), features_.reserve(plan.rows());
+    states_.gather(plan, [&](const Group& group) {
+      return std::pair(&sources_of(group).first, memory_of(group).sentence);
+    });
+
+    products_.assign({embedded_.start(plan.tokens)});
+    for (int64_t i = layers_ - 1; i >= 0; --i) {
+      products_.push_back(
+          {&w_.hidden[i], states_.parent_h(i), parents, into(recurrent_, i * gates_)});
+    }
+    if (w_.config.attention) {
+      products_.push_back({&w_.query, states_.parent_h(layers_ - 1), parents, into(queries_)});
+    }
+    multiply(products_.data(), products_.size());
+    embedded_.finish();
+  }
+
+  void attend(const Plan& plan) {
+    const int64_t parents = plan.parents.size(), width = context_.width();
+    parallel_for(parents, attention_.width() * width, [&](int64_t begin, int64_t end) {
+      plan.for_parents(begin, end, [&](const Group& group, int64_t first, int64_t count) {
+        const Memory& memory = memory_of(group);
+        const BahdanauSources& sources = sources_of(group);
+        for (int64_t p = first; p < first + count; ++p) {
+          if (!w_.config.attention) {
+            context_.set(p, sources.values[memory.sentence]);
+          } else {
+            sources.keys.attend(memory, queries_[p], w_.v.data(), states_.scratch(p),
+                                attention_[p]);
+          }
+        }
+        if (!w_.config.attention) return;
+        w_.arithmetic.kernels.mix({attention_[first], count, memory.length, attention_.width(), 1},
+                                  dense(sources.values[memory.start], memory.length, width),
+                                  into(context_).at(first, 0));
+      });
+    });
+  }
+
+  const BahdanauWeights& w_;
+  const int64_t size_, gates_, layers_;
+  LstmStates states_;
+  TokenLayer::Lookup embedded_;
+  std::vector<Product> products_;
+  Inputs features_;                                         // by row
+  Table<float> sums_;                                       // by row
+  Table<float> queries_, recurrent_, context_, attention_;  // by parent
+};
+
+std::unique_ptr<ModelDecoder> BahdanauWeights::decoder(int64_t member) const {
+  return std::make_unique<BahdanauDecoder>(*this, member);
+}
+
+}  // namespace
+
+std::unique_ptr<DecoderWeights> bahdanau_weights(const Config& config, const Weights& weights,
+                                                 const Affine& embeddings, Arithmetic arithmetic) {
+  return std::make_unique<BahdanauWeights>(config, weights, embeddings, arithmetic);
+}
+
+}  // namespace cover_fast::cpu::engine

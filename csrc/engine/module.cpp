@@ -1,0 +1,235 @@
+// cover_fast._engine: the engine as Python sees it. It links no part of torch, and needs NumPy only
+// to return attention. Everything that could lead to a stray read is checked here.
+#include <pybind11/numpy.h>
+#include <pybind11/stl.h>
+
+#include "engine/gil.h"
+#include "engine/scheduler.h"
+#include "kernels/isa.h"
+
+namespace cover_fast::cpu::engine {
+namespace {
+
+namespace py = pybind11;
+using FloatArray = py::array_t<float, py::array::c_style>;
+
+void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+void check_ids(const Ids& ids, int64_t vocabulary) {
+  for (const int32_t id : ids) require(id >= 0 && id < vocabulary, "an id is out of range");
+}
+
+template <class T>
+T get(py::handle object, const char* name) {
+  return object.attr(name).cast<T>();
+}
+
+// From a cover_fast.arrays.Array. The result must be dropped under the GIL.
+Stored to_stored(py::handle array) {
+  const auto view = std::make_shared<py::buffer_info>(get<py::buffer>(array, "data").request());
+  require(PyBuffer_IsContiguous(view->view(), 'C'), "a buffer must be dense");
+  return {get<std::string>(array, "dtype"),
+          {view, static_cast<const char*>(view->ptr)},
+          view->size * view->itemsize};
+}
+
+Ids to_ids(py::handle array, int64_t vocabulary) {
+  const Stored stored = to_stored(array);
+  const auto copy = [&](auto type) {
+    const auto* ids = reinterpret_cast<const decltype(type)*>(stored.data.get());
+    return Ids(ids, ids + stored.bytes / sizeof(type));
+  };
+  const Ids ids = stored.dtype == "I32" ? copy(int32_t{}) : copy(int64_t{});
+  check_ids(ids, vocabulary);
+  return ids;
+}
+
+Config to_config(py::handle config) {
+  const auto number = [&](const char* name) { return get<int64_t>(config, name); };
+  require(get<std::string>(config, "decoder") == "bahdanau", "this decoder is not known");
+  const auto activation = get<std::string>(config, "activation");
+  return {number("source_vocab_size"),
+          number("target_vocab_size"),
+          number("embedding_size"),
+          number("hidden_size"),
+          number("encoder_layers"),
+          1 + number("bidirectional"),
+          number("decoder_layers"),
+          number("conv_layers"),
+          number("kernel_size"),
+          activation == "relu"   ? Activation::kRelu
+          : activation == "tanh" ? Activation::kTanh
+                                 : Activation::kSigmoid,
+          get<bool>(config, "attention"),
+          get<bool>(config, "tie_embeddings")};
+}
+
+std::shared_ptr<const Shortlist> to_shortlist(py::handle arrays, const Config& config) {
+  if (arrays.is_none()) return nullptr;
+  Shortlist shortlist{to_ids(arrays.attr("frequent"), config.target_vocabulary),
+                      to_ids(arrays.attr("translations"), config.target_vocabulary), 0};
+  shortlist.width = shortlist.translations.size() / config.source_vocabulary;
+  return std::make_shared<Shortlist>(std::move(shortlist));
+}
+
+Options to_options(py::handle from, int64_t vocabulary) {
+  Options to;
+  to.beam_size = get<int64_t>(from, "beam_size");
+  to.n_best = get<int64_t>(from, "n_best");
+  to.min_length = get<int64_t>(from, "min_length");
+  to.no_repeat_ngram_size = get<int64_t>(from, "no_repeat_ngram_size");
+  to.length_penalty = get<double>(from, "length_penalty");
+  to.length_offset = get<int64_t>(from, "length_offset");
+  to.coverage_penalty = get<double>(from, "coverage_penalty");
+  to.beam_margin = get<std::optional<double>>(from, "beam_margin");
+  to.return_attention = py::bool_(from.attr("return_attention"));
+  if (const py::object sampling = from.attr("sampling"); !sampling.is_none()) {
+    to.sampling = {get<double>(sampling, "temperature"),
+                   get<std::optional<int64_t>>(sampling, "top_k").value_or(vocabulary),
+                   get<std::optional<double>>(sampling, "top_p").value_or(1)};
+  }
+  const Ids banned = get<Ids>(from, "banned");
+  check_ids(banned, vocabulary);
+  to.banned.resize(vocabulary);
+  for (const int32_t token : banned) to.banned[token] = true;
+  return to;
+}
+
+// A cover_fast.decoding.options.Request.
+using RequestTuple = std::tuple<Ids, Ids, Ids, decltype(Request::brackets), int64_t, uint64_t>;
+
+py::list to_python(std::vector<Hypothesis>& hypotheses, const Request& request) {
+  py::list list;
+  for (auto& [tokens, log_prob, score, finished, attention] : hypotheses) {
+    py::object map = py::none();
+    if (const size_t width = request.source.size(); !attention.empty()) {
+      map = FloatArray({attention.size() / width, width}, std::exchange(attention, {}).data());
+    }
+    list.append(py::make_tuple(tokens, log_prob, score, finished, map));
+  }
+  return list;
+}
+
+class Engine {
+ public:
+  // `members` yields pairs of a config and a dict of arrays, which is emptied as they are packed.
+  Engine(const py::iterable& members, const std::string& precision, const py::object& arrays,
+         int64_t threads) {
+    const Threads pool(threads);
+    std::shared_ptr<const Shortlist> shortlist;
+    for (const py::handle member : members) {
+      const auto [settings, tensors] = member.cast<std::pair<py::object, py::dict>>();
+      const Config config = to_config(settings);
+      if (models_.empty()) shortlist = to_shortlist(arrays, sizes_ = config);
+      require(config.source_vocabulary == sizes_.source_vocabulary &&
+                  config.target_vocabulary == sizes_.target_vocabulary,
+              "the vocabularies must be the same");
+      const Weights weights(
+          [pop = tensors.attr("pop")](auto name) { return to_stored(pop(name)); });
+      models_.push_back(std::make_shared<Model>(config, weights, precision, shortlist));
+    }
+    require(!models_.empty(), "there must be a model");
+  }
+
+  py::list search(std::vector<RequestTuple> requests, py::handle options, bool scoring,
+                  int64_t batch_size, int64_t threads) {
+    const auto call = std::make_shared<Call>();
+    call->options = to_options(options, sizes_.target_vocabulary);
+    call->options.scoring = scoring;
+    call->batch_size = batch_size;
+    require(batch_size > 0 && threads > 0, "the batch size and the threads must be positive");
+    for (auto& [source, prefix, required, brackets, limit, stream] : requests) {
+      check_source(source);
+      check_ids(prefix, sizes_.target_vocabulary), check_ids(required, sizes_.target_vocabulary);
+      call->requests.push_back({std::move(source), std::move(prefix), std::move(required),
+                                std::move(brackets), limit, stream});
+    }
+    if (scoring) {
+      for (const auto& model : models_) model->output->prepare_to_score();
+    }
+    {
+      const std::shared_ptr<Scheduler> shared = scheduler();
+      WithoutGil released;
+      shared->run(call, threads, [&] { released.check_signals(); });
+    }
+    py::list results;
+    for (size_t i = 0; i < requests.size(); ++i) {
+      results.append(to_python(call->results[i], call->requests[i]));
+    }
+    return results;
+  }
+
+  void encode(const std::vector<Ids>& sources, int64_t threads) const {
+    require(!sources.empty(), "there must be a source");
+    std::vector<const Ids*> pointers;
+    for (const Ids& source : sources) check_source(source), pointers.push_back(&source);
+    const Threads pool(threads);
+    for (const auto& model : models_) model->encode(pointers, [] {});
+  }
+
+ private:
+  void check_source(const Ids& source) const {
+    require(!source.empty(), "a source is empty");
+    check_ids(source, sizes_.source_vocabulary);
+  }
+
+  // A forked child shares the weights. It abandons its parent's scheduler, which may be locked or
+  // in the middle of a step, without destroying it.
+  std::shared_ptr<Scheduler> scheduler() {
+    if (std::exchange(process_, getpid()) != getpid()) {
+      if (scheduler_) new std::shared_ptr<Scheduler>(scheduler_);
+      scheduler_ = std::make_shared<Scheduler>(models_);
+    }
+    return scheduler_;
+  }
+
+  Config sizes_{};
+  Models models_;
+  std::shared_ptr<Scheduler> scheduler_;
+  pid_t process_ = 0;
+};
+
+Affine to_affine(const FloatArray& weight, const std::optional<FloatArray>& bias) {
+  require(weight.ndim() == 2 && weight.size() && (!bias || bias->size() == weight.shape(0)),
+          "the weight must be a matrix, with a bias for each row or none");
+  const auto read = [rows = weight.unchecked<2>()](int64_t row, int64_t first, int64_t count,
+                                                   float* out) {
+    std::copy_n(rows.data(row, first), count, out);
+  };
+  return {weight.shape(0), weight.shape(1), read,
+          bias ? Floats(bias->data(), bias->data() + bias->size()) : Floats()};
+}
+
+FloatArray apply_layer(const Linear& layer, const FloatArray& x, int64_t threads, int64_t repeats) {
+  require(x.ndim() == 2 && x.shape(1) == layer.depth(), "the input must fit the weight");
+  const Threads pool(threads);
+  const Inputs inputs(layer.products(), to_affine(x, {}));
+  FloatArray y({int64_t(x.shape(0)), layer.outputs()});
+  while (repeats-- > 0) layer.apply(inputs[0], x.shape(0), {y.mutable_data(), layer.outputs()});
+  return y;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_engine, module) {
+  module.def("supported_isas", &supported_isas);
+  module.def("active_isa", &active_isa);
+  module.def("select_isa", &select_isa);
+
+  py::class_<Engine>(module, "Engine")
+      .def(py::init<py::iterable, std::string, py::object, int64_t>())
+      .def("search", &Engine::search)
+      .def("encode", &Engine::encode);
+
+  // One layer alone, for the tests of the products and for the benchmarks' ceilings.
+  py::class_<Linear>(module, "Linear")
+      .def(py::init([](const FloatArray& weight, const std::optional<FloatArray>& bias,
+                       const std::string& precision) {
+        return Linear(products_for(precision), to_affine(weight, bias));
+      }))
+      .def("__call__", &apply_layer, py::arg("x"), py::arg("threads") = 1, py::arg("repeats") = 1);
+}
+
+}  // namespace cover_fast::cpu::engine

@@ -1,0 +1,73 @@
+// The best tokens that a constraint allows, among scores that come a strip at a time.
+#pragma once
+
+#include <cmath>
+
+#include "engine/plan.h"
+#include "kernels/decoding.h"
+
+namespace cover_fast::cpu::engine {
+
+// A run of an output layer's columns.
+struct Strip {
+  const int32_t* tokens;  // ascending
+  int64_t column, size;   // `column` is the first one's place among all of a sentence's
+};
+
+class TopTokens {
+ public:
+  // With a finite `margin`, scores must be logits.
+  void reset(const Constraint& constraint, float margin) {
+    constraint_ = &constraint, margin_ = margin, bar_ = -INFINITY;
+    kept.clear();
+  }
+
+  // Most strips hold nothing above the bar, and most of the others in only one of their lanes.
+  void offer(const Strip& strip, const float* scores, const Maxima& maxima) {
+    if (const int32_t forced = constraint_->forced; forced != Constraint::kFree) {
+      const int64_t j =
+          std::lower_bound(strip.tokens, strip.tokens + strip.size, forced) - strip.tokens;
+      if (j < strip.size && strip.tokens[j] == forced) kept.push_back(candidate(strip, scores, j));
+      return;
+    }
+    if (maxima.highest < bar_) return;
+    // The best lane goes first, to raise the bar for the others.
+    const int best =
+        std::find(maxima.lanes, maxima.lanes + kWidestVector - 1, maxima.highest) - maxima.lanes;
+    for (int i = 0; i < kWidestVector; ++i) {
+      const int lane = (best + i) % kWidestVector;
+      if (maxima.lanes[lane] < bar_) continue;
+      for (int64_t j = lane; j < strip.size; j += kWidestVector) {
+        if (scores[j] >= bar_) consider(candidate(strip, scores, j));
+      }
+    }
+  }
+
+  // Once there are enough, a heap with the worst on top.
+  std::vector<Candidate> kept;
+
+ private:
+  static Candidate candidate(const Strip& strip, const float* scores, int64_t j) {
+    return {scores[j], strip.tokens[j], int32_t(strip.column + j)};
+  }
+
+  void consider(Candidate next) {
+    const size_t count = constraint_->count;
+    if (!constraint_->allows(next.token)) return;
+    if (kept.size() < count) {
+      kept.push_back(next);
+      if (kept.size() == count) std::make_heap(kept.begin(), kept.end());
+    } else if (next < kept.front()) {
+      std::pop_heap(kept.begin(), kept.end());
+      kept.back() = next;
+      std::push_heap(kept.begin(), kept.end());
+    }
+    bar_ = std::max(bar_, next.score - margin_);
+    if (kept.size() == count) bar_ = std::max(bar_, kept.front().score);
+  }
+
+  const Constraint* constraint_ = nullptr;
+  float margin_ = 0, bar_ = 0;  // nothing below the bar can be among the best
+};
+
+}  // namespace cover_fast::cpu::engine

@@ -1,0 +1,65 @@
+// What the int8 and the int4 products share: the rounding of a row, and the order of their tiles.
+#pragma once
+
+#include "tile.h"
+
+namespace cover_fast::cpu::COVER_FAST_ISA {
+
+constexpr int64_t kAhead = 1024;  // how many words ahead of the reads weights are fetched
+
+inline uint32_t bits_of(const Word* word) {
+  uint32_t bits;
+  std::memcpy(&bits, word, sizeof(bits));
+  return bits;
+}
+
+// The nearest integer to x, in the lowest bits.
+inline uint32_t nearest(float x) {
+  const float rounded = x + 0x1.8p23f;
+  return bits_of(&rounded);
+}
+
+// Rounds a row to -127..127, writes it padded to `size` values, and returns its scale.
+template <class Value, uint32_t kOffset = 0>
+inline float quantize(const float* __restrict row, int64_t depth, int64_t size, Word* out) {
+  Vec magnitude{}, poison{};
+  for_each_vector(depth, [&](int64_t k, auto lanes) {
+    const Vec x = load(row + k, lanes);
+    magnitude = at_least(magnitude, abs(x));
+    poison += x * 0.f;  // NaN for a NaN or an infinity, which must show in the result
+  });
+  const float most = std::max(max(magnitude), 1e-30f), inverse = 127 / most;
+
+  typedef Value Aliasing __attribute__((may_alias));
+  Aliasing* __restrict values = reinterpret_cast<Aliasing*>(out);
+  for (int64_t k = 0; k < depth; ++k) values[k] = nearest(row[k] * inverse) + kOffset;
+  for (int64_t k = depth; k < size; ++k) values[k] = 0;
+  return most / 127 + sum(poison);
+}
+
+// Writes the sum of `size` values, times `factor`, as an int32.
+template <class Value>
+inline void store_sum(const Word* words, int64_t size, Word* out, int32_t factor = 1) {
+  typedef Value Aliasing __attribute__((may_alias));
+  int32_t total = 0;
+  for (int64_t k = 0; k < size; ++k) total += reinterpret_cast<const Aliasing*>(words)[k];
+  total *= factor;
+  std::memcpy(out, &total, sizeof(total));
+}
+
+// Calls tile(row, height, column) for tiles of up to six rows by one panel. Inputs stay in L2 and a
+// panel in L1 or L2, while the weights pass once for each band of rows.
+template <int kWidth, class Tile>
+inline void for_each_product_tile(int64_t rows, int64_t input_words, int64_t columns,
+                                  const Tile& tile) {
+  constexpr int64_t kRows = 6, kBandWords = 48 * 1024;
+  const int64_t height = round_up(ceil_div(rows, ceil_div(rows * input_words, kBandWords)), kRows);
+  for (int64_t first = 0; first < rows; first += height) {
+    for (int64_t j = 0; j < columns; j += kWidth) {
+      for_each_tile<kRows>(
+          std::min(rows, first + height), [&](int64_t i, auto size) { tile(i, size, j); }, first);
+    }
+  }
+}
+
+}  // namespace cover_fast::cpu::COVER_FAST_ISA

@@ -1,0 +1,11 @@
+// The quantised products of one instruction set, whose file has defined `Dot` and `NibbleDot`.
+#pragma once
+
+#include "int4_products.h"
+#include "int8_products.h"
+
+namespace cover_fast::cpu::COVER_FAST_ISA {
+
+const QuantizedProducts kQuantized = {int8::kProducts, int4::kProducts};
+
+}  // namespace cover_fast::cpu::COVER_FAST_ISA
