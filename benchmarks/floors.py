@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from cover_fast import ModelConfig, _cpu
+from cover_fast import ModelConfig, _engine
 from cover_fast.experiments.paper import BEAM_SIZE, SOURCE_LENGTH, TARGET_LENGTH
 from cover_fast.experiments.timing import Work, seconds
 
@@ -32,18 +32,23 @@ def _least(*works: Work) -> float:
 def bandwidth(size: int) -> float:
     """Bytes a second, reading `size` bytes over and over."""
     weights, x = torch.ones(size // 4 // _DEPTH, _DEPTH), torch.ones(1, _DEPTH).numpy()
-    layer = _cpu.Linear(weights.numpy(), None, False)
-    return weights.nbytes / _least(weights.sum, lambda: layer(x))
+    layer = _engine.Linear(weights.numpy(), None, "float32")
+    return weights.nbytes / _least(weights.sum, lambda: layer(x, torch.get_num_threads()))
 
 
 @functools.cache
 def peak_rate(int8: bool) -> float:
     """Operations a second, a multiplication and an addition being two."""
     x, weights = torch.ones(192, _DEPTH), torch.ones(8192, _DEPTH)
-    layer, inputs = _cpu.Linear(weights.numpy(), None, int8), x.numpy()
+    layer, inputs = _engine.Linear(weights.numpy(), None, "int8" if int8 else "float32"), x.numpy()
     a, b = (x.char(), weights.char().T) if int8 else (x, weights.T)
     product = torch._int_mm if int8 else torch.mm
-    return 2 * len(x) * weights.numel() / _least(lambda: product(a, b), lambda: layer(inputs))
+    return (
+        2
+        * len(x)
+        * weights.numel()
+        / _least(lambda: product(a, b), lambda: layer(inputs, torch.get_num_threads()))
+    )
 
 
 def _stages(config: ModelConfig, batch: int, shortlist: int | None) -> Iterator[Stage]:

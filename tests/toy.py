@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from cover_fast import ModelConfig, Seq2Seq, TrainingConfig
+from cover_fast import ModelConfig, Seq2Seq, Shortlist, TrainingConfig
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NUMBER_MODEL = FIXTURES / "model-v1"
@@ -44,6 +44,12 @@ def random_luong(kind, **overrides):
 
 def random_sources(*lengths):
     return [[*torch.randint(4, 19, (length - 1,)).tolist(), END] for length in lengths]
+
+
+def random_shortlist(vocabulary):
+    return Shortlist(
+        torch.randint(4, vocabulary, (vocabulary // 3,)), torch.randint(vocabulary, (19, 3))
+    )
 
 
 def number_pairs(count, seed=0):

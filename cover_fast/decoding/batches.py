@@ -25,7 +25,7 @@ class BatchedSearch:
         for batch in _batches(lengths, min(batch_size, _MAX_BEAMS // options.beam_size)):
             found = self.backend.search([requests[i] for i in batch], options)
             for i, hypotheses in zip(batch, found, strict=True):
-                results[i] = sorted(hypotheses, key=lambda h: -h.score)[: options.n_best]
+                results[i] = hypotheses
         return results
 
     def score(

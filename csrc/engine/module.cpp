@@ -105,7 +105,8 @@ py::list to_python(std::vector<Hypothesis>& hypotheses, const Request& request) 
   for (auto& [tokens, log_prob, score, finished, attention] : hypotheses) {
     py::object map = py::none();
     if (const size_t width = request.source.size(); !attention.empty()) {
-      map = FloatArray({attention.size() / width, width}, std::exchange(attention, {}).data());
+      map = FloatArray({attention.size() / width, width}, attention.data());
+      attention = Floats();
     }
     list.append(py::make_tuple(tokens, log_prob, score, finished, map));
   }

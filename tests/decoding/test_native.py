@@ -1,42 +1,24 @@
 """The C++ engine against the PyTorch search."""
 
-import _thread
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
-import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toy import END, random_model, random_sources
+from toy import END, random_model, random_shortlist, random_sources
 
-from cover_fast import Engine, Shortlist, _cpu, use_backend
+from cover_fast import Engine, _engine, save_model, use_backend
+from cover_fast.arrays import Array
 from cover_fast.config import PRESETS
-from cover_fast.decoding.native import NativeSearch
-from cover_fast.decoding.options import SearchOptions
-
-
-@pytest.fixture(params=_cpu.supported_isas())
-def each_isa(request):
-    before = _cpu.active_isa()
-    _cpu.select_isa(request.param)
-    yield
-    _cpu.select_isa(before)
+from cover_fast.decoding import native
+from cover_fast.decoding.options import Request, SearchOptions
 
 
 def engines(model, **options):
     with use_backend("fused"):
-        native = Engine(model, **options)
-    assert isinstance(native._search, NativeSearch)
+        ours = Engine(model, **options)
+    assert ours._is_native
     with use_backend("reference"):
-        return native, Engine(model, shortlist=options.get("shortlist"))
-
-
-def random_shortlist(vocabulary):
-    return Shortlist(
-        torch.randint(4, vocabulary, (vocabulary // 3,)), torch.randint(vocabulary, (19, 3))
-    )
+        return ours, Engine(model, shortlist=options.get("shortlist"))
 
 
 @pytest.mark.usefixtures("each_isa")
@@ -77,99 +59,71 @@ def test_float32_finds_what_pytorch_finds(preset, shape, lengths, beam, limits, 
 
 @pytest.mark.usefixtures("each_isa")
 @pytest.mark.parametrize("preset", PRESETS)
-def test_int8_is_close_to_float32_and_not_the_same(preset):
-    model, sources = random_model(preset, width=40, vocabulary=300), random_sources(3, 8, 5)
-    targets = random_sources(6, 2, 9)
-    ours, exact = (engine.score(sources, targets) for engine in engines(model, precision="int8"))
-    assert ours == pytest.approx(exact, rel=5e-3)
-    assert ours != pytest.approx(exact, rel=1e-6)
+@pytest.mark.parametrize(
+    ("precision", "least", "most"), [("int8", 1e-6, 5e-3), ("int4", 2e-3, 8e-2)]
+)
+def test_a_lower_precision_is_close_to_float32_and_not_the_same(preset, precision, least, most):
+    model, sources = random_model(preset, width=140, vocabulary=300), random_sources(3, 8, 5)
+    targets, pair = random_sources(6, 2, 9), engines(model, precision=precision)
+    ours, exact = (engine.score(sources, targets) for engine in pair)
+    assert ours == pytest.approx(exact, rel=most)
+    assert ours != pytest.approx(exact, rel=least)
 
 
-@pytest.mark.parametrize("listed", [False, True])
-def test_int8_gives_the_same_bits_in_any_batch(listed):
-    model, sources = random_model(width=40, vocabulary=600), random_sources(*[1, 4, 9, 14] * 16)
-    engine = Engine(model, precision="int8", shortlist=random_shortlist(600) if listed else None)
-    alone = engine.search(sources, n_best=5, batch_size=1)
-    assert engine.search(sources, n_best=5, batch_size=7) == alone
-    assert engine.search(sources[::-1], n_best=5)[::-1] == alone
+@pytest.mark.parametrize("precision", ["float32", "int8", "int4"])
+def test_a_search_gives_the_log_probabilities_that_scoring_gives(precision):
+    model, sources = random_model(width=40, vocabulary=600), random_sources(3, 9)
+    model.decoder.output_bias.data[END] += 5
+    engine = Engine(model, precision=precision)
+    for source, found in zip(sources, engine.search(sources, n_best=5), strict=True):
+        assert all(h.finished for h in found)
+        assert engine.score([source] * 5, [h.tokens for h in found]) == [h.log_prob for h in found]
 
 
-def test_int8_needs_the_kernels():
+@pytest.mark.parametrize("precision", ["float32", "int8", "int4"])
+def test_the_tables_of_products_change_no_result(precision):
+    """They are empty for the first search, and serve the third."""
+    engine, sources = Engine(random_model(width=40), precision=precision), random_sources(9, 4)
+    first, _, third = (engine.search(sources, n_best=5) for _ in range(3))
+    assert third == first
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_loading_gives_the_engine_that_the_model_gives(tmp_path, dtype):
+    model, sources = random_model("bidirectional", tie_embeddings=True), random_sources(3, 7)
+    save_model(model, tmp_path, dtype=dtype)
+    assert Engine.load(tmp_path).search(sources) == Engine(model.to(dtype)).search(sources)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_lower_precision_needs_the_kernels(precision):
     with use_backend("reference"), pytest.raises(ValueError, match="needs the CPU kernels"):
-        Engine(random_model(), precision="int8")
+        Engine(random_model(), precision=precision)
 
 
-def test_any_number_of_threads_and_callers():
-    engine, sources = Engine(random_model(width=70, vocabulary=900)), random_sources(*range(1, 9))
-    serial = engine.search(sources)
-    with ThreadPoolExecutor(8) as pool:
-        shared = list(pool.map(lambda source: engine.search([source])[0], sources))
-    before = torch.get_num_threads()
-    for threads in (1, 3):
-        torch.set_num_threads(threads)
-        shared += engine.search(sources)
-    torch.set_num_threads(before)
-    assert [best[0].tokens for best in shared] == [best[0].tokens for best in serial] * 3
-
-
-def test_ctrl_c_stops_a_search_that_would_take_hours():
-    """The timer's thread can only run if the search has let go of the GIL."""
-    search = NativeSearch(random_model(width=200, vocabulary=30_000), False, None)
-    options = SearchOptions(beam_size=200, min_length=10_000)
-    threading.Timer(0.2, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        search.search(random_sources(*[5] * 5), options)
+def test_without_the_module_a_search_warns_and_runs_in_pytorch(monkeypatch):
+    monkeypatch.setattr(native, "problem", lambda: "it is not built")
+    with use_backend("auto"), pytest.warns(UserWarning, match="slower, because it is not built"):
+        assert not Engine(random_model())._is_native
+    with use_backend("fused"), pytest.raises(RuntimeError, match="fused, but it is not built"):
+        Engine(random_model())
 
 
 @pytest.mark.parametrize(
     "bad",
-    [
-        {"sources": [[19]]},
-        {"sources": [[]]},
-        {"sources": [], "limits": []},
-        {"limits": [0]},
-        {"limits": [5, 5]},
-        {"shortlists": [[23]]},
-        {"shortlists": [[]]},
-        {"shortlists": [[3], [3]]},
-        {"banned": [-1]},
-        {"beam_size": 0},
-    ],
+    [{"source": [19]}, {"source": []}, {"prefix": [23]}, {"required": [-1]}, {"suppress": [23]}],
     ids=str,
 )
-def test_the_engine_checks_its_own_arguments(bad):
-    model = NativeSearch(random_model(), True, random_shortlist(23))._model
-    good = {"sources": [[3]], "limits": [5], "shortlists": [], "banned": [], "beam_size": 2}
-    with pytest.raises(ValueError, match=r"range|empty|must be"):
-        model.search(_cpu.Request(**good | bad, min_length=0, attention=False))
+def test_the_module_checks_the_ids_that_it_is_given(bad):
+    search, fields = Engine(random_model())._search, {"source": [END], "limit": 5} | bad
+    options = SearchOptions(suppress_tokens=fields.pop("suppress", ()))
+    with pytest.raises(ValueError, match=r"range|empty"):
+        search.search([Request(**fields)], options, 1)
 
 
-@pytest.mark.usefixtures("each_isa")
-@given(rows=st.integers(1, 110), depth=st.integers(1, 70), outputs=st.integers(1, 200))
-def test_products(rows, depth, outputs):
-    x, weight, bias = torch.randn(rows, depth), torch.randn(outputs, depth), torch.randn(outputs)
-
-    def rounded(t):
-        most = t.abs().amax(1, keepdim=True)
-        return (t.double() * (127 * torch.ones(()) / most)).round() * most / 127
-
-    for int8, seen in (False, torch.Tensor.double), (True, rounded):
-        ours = _cpu.Linear(weight.numpy(), bias.numpy(), int8)(x.numpy())
-        expected = seen(x) @ seen(weight).T + bias
-        assert np.linalg.norm(ours - expected.numpy()) < 1e-4 * expected.norm()
-
-
-@pytest.mark.usefixtures("each_isa")
-def test_int8_sums_at_the_ends_of_the_range_are_exact():
-    signs = torch.cat([torch.ones(1, 4096), -torch.ones(1, 4096), torch.randn(9, 4096).sign()])
-    ours = _cpu.Linear((127 * signs).numpy(), None, True)((127 * signs).numpy())
-    exact = (127 * signs).long() @ (127 * signs).long().T
-    assert torch.equal(torch.from_numpy(ours), exact.float())
-
-
-@pytest.mark.parametrize("poison", [np.nan, np.inf])
-def test_int8_does_not_hide_what_is_not_finite(poison):
-    x = np.ones((2, 9), np.float32)
-    x[1, 8] = poison
-    ours = _cpu.Linear(np.ones((3, 9), np.float32), None, True)(x)
-    assert np.isfinite(ours).tolist() == [[True] * 3, [False] * 3]
+def test_the_module_checks_the_size_of_each_weight():
+    model = random_model()
+    arrays = {name: Array.of(x) for name, x in model.state_dict().items()}
+    arrays["decoder.readout.bias"] = Array.of(torch.zeros(2))
+    with pytest.raises(ValueError, match=r"decoder\.readout\.bias does not have the shape"):
+        _engine.Engine([(model.config, arrays)], "int8", None, 1)

@@ -35,8 +35,8 @@ except ValueError as error:
 def test_each_set_runs_code_of_its_own():
     """They agree within rounding, as the tests of the ops show; but they round differently."""
     inputs = [torch.randn(1, 4, 999), torch.randn(1, 9, 999), torch.eye(9)[None], torch.randn(999)]
-    # The other two differ from these in int8 alone.
-    isas, results = set(_cpu.supported_isas()) - {"avx512vnni", "armdot"}, set()
+    # The others differ from these in the quantised products alone.
+    isas, results = set(_cpu.supported_isas()) - {"avx512vnni", "avxvnni", "armdot"}, set()
     for isa in isas:
         with Target("cpu", isa=isa).active() as target:
             assert _cpu.active_isa() == isa
