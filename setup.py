@@ -124,7 +124,9 @@ class Build(cpp_extension.BuildExtension):
             plan = subprocess.check_output(
                 [*command, "--dryrun", "-c", sources[0]], text=True, stderr=subprocess.STDOUT
             )
-            ext.library_dirs += re.findall(r'"-L([^"]+)"', plan)
+            folders = re.findall(r'"-L([^"]+)"', plan)
+            # The nvcc of NVIDIA's wheels names lib64, but they install lib.
+            ext.library_dirs += [*folders, *(name.removesuffix("64") for name in folders)]
             # The CUDA runtime is linked in, so that it need not be torch's. Torch's CUDA library
             # may be absent here; where it is present, libtorch brings it along.
             ext.libraries += ["cudart_static", "rt", "dl", "pthread"]

@@ -1,77 +1,123 @@
 #!/usr/bin/env bash
-# Builds the kernels, runs the GPU tests and times the GPU benchmarks: offline, within eight minutes.
+# Builds the kernels, and then tests them on a GPU (check), times them (measure), or does both.
+# Each part needs no network, and stops within eight minutes.
 #
-# Usage: benchmarks/gpu_report.sh [FOLDER]
+# Usage: benchmarks/gpu_report.sh [--rehearse] [check|measure] [FOLDER]
 #
-# FOLDER (default gpu-report) gets report.md, log.txt and raw.jsonl. PYTHON names an interpreter that
-# has a CUDA build of torch, the package's dependencies, those of its build (setuptools, ninja and
-# pybind11), hypothesis and pytest-benchmark.
+# Results are added to report.md, log.txt and raw.jsonl in FOLDER (default gpu-report) as they come.
+# --rehearse runs the same stages on the CPU, at tiny sizes. PYTHON names an interpreter that has a
+# CUDA build of torch, the package's dependencies, those of its build (setuptools, ninja and
+# pybind11), hypothesis and pytest-benchmark. With pytest-xdist the tests are several times faster.
 set -uo pipefail
 
-python=${PYTHON:-python3}
-if ! gpu=$("$python" -c 'import torch; print(torch.cuda.get_device_name())' 2>/dev/null); then
+rehearsal= parts=(check measure) folder=gpu-report
+for argument; do
+    case $argument in
+        --rehearse) rehearsal=1 ;;
+        check | measure) parts=("$argument") ;;
+        -*) sed -n 's/^# Usage/usage/p' "$0" >&2 && exit 2 ;;
+        *) folder=$argument ;;
+    esac
+done
+
+python=$("${PYTHON:-python3}" -c 'import sys; print(sys.executable)') || exit 1
+if [[ $rehearsal ]]; then
+    export COVER_FAST_REHEARSAL=1 CUDA_VISIBLE_DEVICES=
+    gpu="a rehearsal on the CPU"
+elif ! gpu=$("$python" -c 'import torch; print(torch.cuda.get_device_name())' 2>/dev/null); then
     echo "gpu_report.sh: $python has no torch that finds a GPU" >&2
     exit 1
 fi
-python=$("$python" -c 'import sys; print(sys.executable)')
-mkdir -p "${1:-gpu-report}" && out=$(cd "${1:-gpu-report}" && pwd) || exit 1
+mkdir -p "$folder" && out=$(cd "$folder" && pwd) || exit 1
 cd "$(dirname "$0")/.." || exit 1
 scratch=$(mktemp -d) && trap 'rm -rf "$scratch"' EXIT
-export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH} MAX_JOBS=${MAX_JOBS:-$(nproc)}
+cores=$(env -u OMP_NUM_THREADS nproc) failed=0
+workers=$((cores < 8 ? cores : 8))
+export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH} MAX_JOBS=${MAX_JOBS:-$cores} PYTHONUNBUFFERED=1
 
-deadline=465 failed=0
-printf '# %s\n\n| Stage | Outcome | Seconds |\n|---|---|---|\n' "$gpu" >"$out/report.md"
-: >"$out/log.txt"
-: >"$out/raw.jsonl"
+say() { tee -a "$out/report.md"; }
 
 # stage NAME SECONDS COMMAND...: in a process of its own, since a CUDA fault spoils a whole process.
-# At its limit it is interrupted, so that pytest still prints what it has.
+# It also has the time that earlier stages left over. At its limit it is interrupted, so that pytest
+# still prints what it has. A rehearsal, on a smaller machine, has five times as long.
 stage() {
-    local name=$1 start=$SECONDS limit=$(($2 < deadline - SECONDS ? $2 : deadline - SECONDS))
-    local outcome="no time left"
+    local name=$1 start=$SECONDS outcome="no time left"
+    ((deadline += $2 * (rehearsal ? 5 : 1)))
+    echo "#### $name" >>"$out/log.txt"
     : >"$scratch/log"
-    if ((limit > 0)); then
-        timeout --signal=INT --kill-after=5 "$limit" "${@:3}" >"$scratch/log" 2>&1
+    if ((deadline > SECONDS)); then
+        timeout --signal=INT --kill-after=5 $((deadline - SECONDS)) "${@:3}" >"$scratch/log" 2>&1
         case $? in
             0) outcome=ok ;;
             124 | 137) outcome="stopped at its limit" ;;
             *) outcome=failed ;;
         esac
     fi
+    cat "$scratch/log" >>"$out/log.txt"
+    printf '\n## %s: %s, %d s\n' "$name" "$outcome" $((SECONDS - start)) | say
     [[ $outcome == ok ]] || failed=1
-    { echo "#### $name" && cat "$scratch/log"; } >>"$out/log.txt"
-    echo "| $name | $outcome | $((SECONDS - start)) |" | tee -a "$out/report.md" >&2
 }
 
-# rows PATTERN SECONDS: the benchmarks that match, their tables and their raw times.
+# quote LINES: the end of the last stage's output.
+quote() { { printf '\n```\n' && tail -n "$1" "$scratch/log" && echo '```'; } | say; }
+
+# The CPU modules come first and alone, so that a failure of nvcc does not lose them.
+build() {
+    stage "Build for the CPU" 90 env COVER_FAST_BUILD_CUDA=0 "$python" setup.py build_ext --inplace
+    stage "Build for the GPU" 60 "$python" setup.py build_ext --inplace
+}
+
+# tests NAME SECONDS FILE...: with one thread to a worker. A rehearsal only collects them, since the
+# test suite runs them on the CPU anyway.
+tests() {
+    local options=(-q --tb=short -k "not host" --continue-on-collection-errors)
+    if [[ $rehearsal ]]; then
+        options+=(--collect-only -qq)
+    elif ((workers > 1)) && "$python" -c 'import xdist' 2>/dev/null; then
+        options+=(-n "$workers")  # most of their time is Triton's compiler
+    fi
+    stage "Tests of $1" "$2" env OMP_NUM_THREADS=1 "$python" -m pytest "${options[@]}" "${@:3}"
+    quote 15
+}
+
+# rows NAME SECONDS PATTERN: the benchmarks that match, their tables and their raw times.
 rows() {
     rm -f "$scratch/raw"
-    stage "Benchmarks: $1" "$2" "$python" -m pytest benchmarks/test_gpu.py -k "$1" -q --tb=short \
-        -rN --benchmark-json="$scratch/raw"
-    { echo && awk '/^=+ cover_fast =+$/ { on = 1; next } /^[=!]{3}| in [0-9.]+s/ { on = 0 } on' \
-        "$scratch/log"; } >>"$scratch/tables"
+    stage "$1" "$2" "$python" -m pytest benchmarks/test_gpu.py -k "$3" -q --tb=short -rN \
+        --benchmark-json="$scratch/raw"
+    { echo && awk '/^=+ cover_fast =+$/ { on = 1; next } /^[=!][=!][=!]|^[0-9]+ .* in [0-9.]+s/ {
+        on = 0 } on' "$scratch/log"; } | say
     [[ ! -s $scratch/raw ]] || "$python" -m json.tool --compact "$scratch/raw" >>"$out/raw.jsonl"
 }
 
-# Most of the tests' time is Triton's compiler, which workers share out.
-workers=()
-if "$python" -c 'import xdist' 2>/dev/null; then workers=(-n auto --maxprocesses 8); fi
-pytest=("$python" -m pytest -q --tb=short -m "not slow" --continue-on-collection-errors)
+# In each part the most valuable stages come first, and their seconds add up to at most 465.
+check() {
+    build
+    stage "Self-tests" 60 "$python" -m cover_fast info --check
+    quote 20
+    tests "graphs and search" 80 tests/gpu/test_cuda_graphs.py tests/decoding/test_graph_search.py \
+        tests/decoding/test_search.py
+    tests "ops" 80 -m "not slow" tests/ops tests/gpu/test_precision.py
+    tests "layers and training" 45 -m "not slow" tests/model \
+        tests/training/test_run.py::test_mixed_precision_stays_near_float32
+    workers=1 tests "streams and large sizes" 50 tests/gpu/test_device.py  # one fills the GPU
+}
 
-stage Build 110 "$python" setup.py build_ext --inplace
-stage "First-use checks" 50 "$python" -m cover_fast info
-{ printf '\n```\n' && cat "$scratch/log" && echo '```'; } >"$scratch/tables"
-stage "Tests of ops, layers, search and training" 110 "${pytest[@]}" "${workers[@]}" -k "not host" \
-    tests/ops tests/model tests/decoding/test_search.py tests/decoding/test_graph_search.py \
-    tests/training/test_run.py::test_mixed_precision_stays_near_float32
-stage "Tests of streams, graphs and sizes" 60 "${pytest[@]}" tests/gpu/test_device.py
-rows "decoding and stock" 50
-rows attention 50
-rows convolutions 50
-rows table 40
-rows training 40
-rows "decoding and compile" 90
+measure() {
+    build
+    rows "Decoding" 70 "decoding and stock"
+    rows "Attention" 45 attention
+    rows "Convolutions" 45 convolutions
+    rows "The encoder" 45 encoder
+    rows "Training" 30 training
+    rows "The paper's table" 35 table
+    rows "Decoding against torch.compile" 45 "decoding and compile"
+}
 
-cat "$scratch/tables" >>"$out/report.md"
-cat "$out/report.md"
+deadline=0
+for part in "${parts[@]}"; do
+    printf '\n# %s: %s, %s\n' "$part" "$gpu" "$(date -u '+%F %R UTC')" | say
+    "$part"
+    deadline=$SECONDS
+done
 exit $failed

@@ -1,5 +1,9 @@
-"""On a GPU, in bfloat16: decoding, the two ops, training and the paper's table."""
+"""On a GPU: decoding, the two ops, the encoder, training and the paper's table.
 
+With COVER_FAST_REHEARSAL=1 the same code runs on the CPU at tiny sizes, which shows that it works.
+"""
+
+import os
 from functools import partial
 
 import memory
@@ -8,15 +12,24 @@ import stock
 import torch
 from report import Row
 from stock import Stock
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from cover_fast import ConvStack, Engine, ModelConfig, Seq2Seq, ops
+from cover_fast import ConvStack, CoveREncoder, Engine, ModelConfig, Seq2Seq, ops
 from cover_fast.config import END
 from cover_fast.experiments import paper
 from cover_fast.model.seq2seq import pad_ids
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+REHEARSAL = bool(os.environ.get("COVER_FAST_REHEARSAL"))
+pytestmark = pytest.mark.skipif(not (REHEARSAL or torch.cuda.is_available()), reason="needs a GPU")
 
-GPU, PRECISION, WIDTH = torch.device("cuda"), "bfloat16", 1000
+if REHEARSAL:
+    GPU, PRECISION, WIDTH, BATCH, ROUNDS = torch.device("cpu"), "float32", 16, 4, 3
+    SIZES = {"source_vocab_size": 50, "target_vocab_size": 50}
+    COMPILER = GRAPH_COMPILER = {"backend": "eager"}
+else:
+    GPU, PRECISION, WIDTH, BATCH, ROUNDS = torch.device("cuda"), "bfloat16", 1000, 128, 21
+    SIZES, COMPILER, GRAPH_COMPILER = {}, {}, {"mode": "reduce-overhead"}
+SIZES |= {"embedding_size": WIDTH, "hidden_size": WIDTH}
 DTYPE = getattr(torch, PRECISION)
 
 
@@ -32,19 +45,19 @@ def finished(work, times=1):
     def run():
         for _ in range(times):
             result = work()
-        torch.cuda.synchronize()
+        torch.get_device_module(GPU).synchronize()
         return result
 
     return run
 
 
-def titled(table):
-    return f"{table}, {torch.cuda.get_device_name()}, {PRECISION}"
+def titled(table, precision=PRECISION):
+    return f"{table}, {'rehearsal' if REHEARSAL else torch.cuda.get_device_name()}, {precision}"
 
 
 def cover():
     with GPU:
-        return Seq2Seq(ModelConfig.preset("cover")).eval()
+        return Seq2Seq(ModelConfig.preset("cover", **SIZES)).eval()
 
 
 def flatten_weights(lstm):
@@ -62,15 +75,16 @@ def flatten_weights(lstm):
 
 def stock_search(model, sources, compiled=False):
     rival = Stock(model.to(DTYPE))
-    flatten_weights(rival.encoder.lstm)
+    if torch.bfloat16 == DTYPE:
+        flatten_weights(rival.encoder.lstm)
     step = rival.decoder
     if compiled:  # and under CUDA graphs, as ours is
-        step = torch.compile(step, mode="reduce-overhead", dynamic=False)
+        step = torch.compile(step, dynamic=False, **GRAPH_COMPILER)
     search = torch.tensor(sources, device=GPU), paper.BEAM_SIZE, paper.TARGET_LENGTH
     return finished(partial(stock.beam_search, rival.encoder, step, *search))
 
 
-@pytest.mark.parametrize("batch", [1, 256])
+@pytest.mark.parametrize("batch", [1, 2 * BATCH])
 @pytest.mark.parametrize("rival", ["stock", "torch.compile"])
 def test_decoding(race, rival, batch):
     torch.compiler.reset()
@@ -83,7 +97,23 @@ def test_decoding(race, rival, batch):
     assert {len(hypothesis.tokens) for hypothesis in best} == {paper.TARGET_LENGTH}
     assert [h.log_prob for h in best] == pytest.approx(totals.tolist(), rel=2e-2)
     table = titled(f"A sentence against {rival}")
-    race(table, f"batch {batch}", ours, {rival: theirs}, rounds=21, per=batch, warm=True)
+    race(table, f"batch {batch}", ours, {rival: theirs}, rounds=ROUNDS, per=batch, warm=True)
+
+
+@pytest.mark.parametrize("batch", [1, 2 * BATCH])
+def test_decoding_with_a_shortlist_against_stock_without(race, batch):
+    model = cover()
+    sources, shortlist = (
+        paper.random_sources(model.config, batch),
+        paper.random_shortlist(model.config),
+    )
+    engine = Engine(model, precision=PRECISION, shortlist=shortlist)
+    ours, theirs = partial(engine.search, sources, **paper.SEARCH), stock_search(model, sources)
+    for source, (best,) in zip(sources, ours(), strict=True):
+        assert len(best.tokens) == paper.TARGET_LENGTH
+        assert set(best.tokens) <= set(shortlist.candidates(source))
+    table, name = titled("A sentence against stock"), f"batch {batch}, ours with a shortlist"
+    race(table, name, ours, {"stock": theirs}, rounds=ROUNDS, per=batch, warm=True)
 
 
 def both_passes(function, leaves):
@@ -95,30 +125,32 @@ def both_passes(function, leaves):
 def contest(race, name, ours, eager, leaves, tolerance):
     """Ten passes to a timing, as a training loop would queue them."""
     torch.compiler.reset()
-    compiled = torch.compile(eager, dynamic=False, fullgraph=True)
+    compiled = torch.compile(eager, dynamic=False, fullgraph=True, **COMPILER)
     ours, *rivals = (finished(both_passes(f, leaves), 10) for f in (ours, eager, compiled))
     for rival in rivals:
         for got, expected in zip(ours(), rival(), strict=True):
             assert (got - expected).float().norm() <= tolerance * expected.float().norm()
     rivals = dict(zip(["eager", "torch.compile"], rivals, strict=True))
-    race(titled("Forward and backward"), name, ours, rivals, rounds=21, per=10, warm=True)
+    race(titled("Forward and backward"), name, ours, rivals, rounds=ROUNDS, per=10, warm=True)
 
 
 def attention_case():
-    leaves = [torch.randn(128, 50, WIDTH) for _ in range(3)] + [torch.randn(WIDTH) / WIDTH**0.5]
+    leaves = [torch.randn(BATCH, 50, WIDTH) for _ in range(3)] + [torch.randn(WIDTH) / WIDTH**0.5]
     leaves = [x.to(GPU, DTYPE).requires_grad_() for x in leaves]
-    inputs = *leaves, torch.ones(128, 50, dtype=torch.bool, device=GPU)
+    inputs = *leaves, torch.ones(BATCH, 50, dtype=torch.bool, device=GPU)
     return lambda: ops.additive_attention(*inputs)[0], lambda: stock.attention(*inputs)[0], leaves
 
 
 def test_attention(race, library):
     contest(
-        race, f"Attention, B, Q, T = 128, 50, 50 ({library})", *attention_case(), tolerance=2e-2
+        race, f"Attention, B, Q, T = {BATCH}, 50, 50 ({library})", *attention_case(), tolerance=2e-2
     )
 
 
 def peak_memory(work):
     work()  # libraries take their workspaces
+    if REHEARSAL:
+        return 1 + memory.peak(work)
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     work()
@@ -129,19 +161,57 @@ def test_memory_of_attention(report, library):
     *functions, leaves = attention_case()
     ours, theirs = (peak_memory(both_passes(function, leaves)) for function in functions)
     assert ours > 0
-    name = f"Attention, 128, 50, 50, forward and backward ({library})"
+    name = f"Attention, {BATCH}, 50, 50, forward and backward ({library})"
     report.rows.append(Row(titled("Peak memory"), name, notes=memory.columns(ours, theirs)))
 
 
 def test_convolutions(race, library):
     stack = ConvStack(WIDTH, device=GPU, dtype=DTYPE)
-    x = torch.randn(128, 50, WIDTH, device=GPU, dtype=DTYPE, requires_grad=True)
-    lengths = torch.linspace(5, 50, 128).long()[torch.randperm(128)].to(GPU)
+    x = torch.randn(BATCH, 50, WIDTH, device=GPU, dtype=DTYPE, requires_grad=True)
+    lengths = torch.linspace(5, 50, BATCH).long()[torch.randperm(BATCH)].to(GPU)
     convs, mask = list(stack.convs), torch.arange(50, device=GPU) < lengths[:, None]
     ours, eager = partial(stack, x, lengths), lambda: stock.conv_stack(x, convs, mask)
     # In bfloat16, rounding flips ReLU's gradient for some sums in every thousand.
-    name, leaves = f"3 convolutions, 128 of 5 to 50 ({library})", [x, *stack.parameters()]
+    name, leaves = f"3 convolutions, {BATCH} of 5 to 50 ({library})", [x, *stack.parameters()]
     contest(race, name, ours, eager, leaves, tolerance=0.1)
+
+
+ENCODER_WORK = {
+    "one sentence of 25": [25],
+    "32 of 5 to 50": torch.linspace(50, 5, 32).long().tolist(),
+    "32 of 50": [50] * 32,
+}
+
+
+@pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+@pytest.mark.parametrize("work", ENCODER_WORK)
+@pytest.mark.parametrize("width", [WIDTH] if REHEARSAL else [1000, 256])
+def test_encoder(race, width, work, backward):
+    """In float32, as most users run it, with torch's own settings for TF32."""
+    encoder, lengths = CoveREncoder(width, width, 2, batch_first=True), ENCODER_WORK[work]
+    lstm = torch.nn.LSTM(width, width, 2, batch_first=True)
+    lstm.load_state_dict(encoder.state_dict(), strict=False)
+    encoder, lstm, convs = encoder.to(GPU), lstm.to(GPU), list(encoder.convs)
+    x = torch.randn(len(lengths), lengths[0], width, device=GPU, requires_grad=True)
+    ragged = torch.tensor(lengths) if len(set(lengths)) > 1 else None
+    mask = None if ragged is None else (torch.arange(lengths[0]) < ragged[:, None]).to(GPU)
+
+    def in_stock():
+        if ragged is None:
+            return stock.conv_stack(lstm(x)[0], convs, None)
+        packed, _ = lstm(pack_padded_sequence(x, ragged, True, False))
+        return stock.conv_stack(pad_packed_sequence(packed, True)[0], convs, mask)
+
+    def timed(function):
+        run = (lambda: function().sum().backward()) if backward else torch.no_grad()(function)
+        return finished(run, 10)
+
+    functions = lambda: encoder(x, lengths=ragged)[0], in_stock, lambda: lstm(x)[0]
+    assert (functions[0]() - in_stock()).norm() <= 1e-2 * in_stock().norm()
+    ours, *rivals = map(timed, functions)
+    rivals = dict(zip(["stock", "a bare nn.LSTM"], rivals, strict=True))
+    name = f"Width {width}, {work}" + ", with backward" * backward
+    race(titled("The encoder", "float32"), name, ours, rivals, rounds=7, per=10, warm=True)
 
 
 def test_training(race):
@@ -149,12 +219,12 @@ def test_training(race):
     sizes = model.config.source_vocab_size, model.config.target_vocab_size
     batch = [
         pad_ids([torch.randint(END + 1, size, (n,)).tolist() for n in lengths], GPU)
-        for size, lengths in zip(sizes, torch.randint(5, 51, (2, 128)).tolist(), strict=True)
+        for size, lengths in zip(sizes, torch.randint(5, 51, (2, BATCH)).tolist(), strict=True)
     ]
 
     def passes(contestant):
         model.zero_grad()
-        with torch.autocast(GPU.type, DTYPE):
+        with torch.autocast(GPU.type, torch.bfloat16):
             loss = contestant.loss(*batch, 0.1)
         loss.backward()
         return loss
@@ -162,13 +232,13 @@ def test_training(race):
     ours, theirs = (finished(partial(passes, m)) for m in (model, Stock(model)))
     assert ours().item() == pytest.approx(theirs().item(), rel=2e-2)
     table = titled("The loss and its gradients under autocast")
-    race(table, "128 pairs of 5 to 50", ours, {"stock": theirs}, rounds=11)
+    race(table, f"{BATCH} pairs of 5 to 50", ours, {"stock": theirs}, rounds=ROUNDS)
 
 
 def test_table(report):
-    models = paper.paper_models(GPU)
-    table = paper.SpeedTable.measure(models, PRECISION, rounds=21)
+    models = paper.paper_models(GPU, **SIZES)
+    table = paper.SpeedTable.measure(models, PRECISION, rounds=ROUNDS)
     sources = paper.random_sources(models["cover"].config, 1)
     table.add("stock PyTorch", {name: stock_search(m, sources) for name, m in models.items()})
-    assert [round(count / 1e6) for count in table.parameters.values()] == [174, 218, 183]
+    assert REHEARSAL or [round(n / 1e6) for n in table.parameters.values()] == [174, 218, 183]
     report.paper = table

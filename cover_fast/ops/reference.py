@@ -101,7 +101,11 @@ def step_linear(
     out: Tensor,
 ) -> None:
     """Writes `out` [R, N]. Each row of `bias` [B, N] serves a run of R / B rows."""
-    out.copy_(F.linear(_joined(inputs, inherited, parents), weight))
+    x = _joined(inputs, inherited, parents)
+    if out.dtype == x.dtype:
+        torch.mm(x, weight.T, out=out)
+    else:
+        out.copy_(x @ weight.T)
     if bias is not None:
         out.view(len(bias), -1, len(weight)).add_(bias[:, None])
     if tanh:
@@ -173,16 +177,16 @@ def advance_beams(logits: Tensor, barred: Tensor, ids: Tensor, end: int, *state:
     batch, places, columns = logits.shape
     log_p, dead = logits.log_softmax(dim=2), totals.isneginf()
     broken = (log_p[..., 0].isnan() & ~dead).any(dim=1, keepdim=True)
-    log_p.add_(totals[..., None]).masked_fill_(dead[..., None], -math.inf)
     log_p.view(-1, columns).masked_fill_(barred, -math.inf)
-    sums, choices = log_p.flatten(1).topk(places)
+    own, own_columns = log_p.topk(min(places, columns))  # each hypothesis's best
+    own = (own + totals[..., None]).masked_fill_(dead[..., None], -math.inf)
+    sums, choices = own.flatten(1).topk(places)
 
     rows = torch.arange(batch * places, device=logits.device).view(batch, places)
     floor = torch.maximum(best[:, None], sums[:, :1]) - margin
     taken = (rows[:1] < free[:, None]) & sums.isfinite() & (sums >= floor) & ~broken
-    choices *= taken
-    parents.copy_(rows[:, :1] + choices // columns)
-    tokens.copy_(ids[choices % columns])
+    parents.copy_(rows[:, :1] + choices // own.size(2) * taken)
+    tokens.copy_(ids[own_columns.flatten(1).gather(1, choices) * taken])
 
     ended = taken & ((tokens == end) | (steps + 1 == limits)[:, None])
     final = sums.masked_fill(~ended, -math.inf)

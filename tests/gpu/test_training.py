@@ -34,7 +34,7 @@ def test_cudnn_meets_autocast_only_where_float16_was_asked_for(dtype, request):
     weight = SimpleNamespace(device=torch.device("cuda"), is_cpu=False, dtype=torch.float32)
     with (
         mock.patch.object(torch.nn.LSTM, "forward", lstm),
-        mock.patch.object(encoder, "parameters", lambda: iter([weight])),
+        mock.patch.object(encoder, "parameters", return_value=iter([weight])),
     ):
         encoder._recur(torch.empty(3, 2, 4, dtype=dtype), None)
     assert seen == [(True, dtype) if dtype == torch.float16 else (False, torch.float32)]

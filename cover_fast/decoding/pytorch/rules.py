@@ -96,15 +96,16 @@ class Rules:
         """Samples from `logits` [B, 1, C], and returns `barred` with all but the draws added."""
         sampling = self._options.sampling
         assert sampling is not None
-        allowed = logits[:, 0].masked_fill(barred, -math.inf)
-        ranked, columns = allowed.sort(dim=1, descending=True, stable=True)
-        ranked = ranked[:, : sampling.top_k].double()
-        weights = ((ranked - ranked[:, :1]) / sampling.temperature).exp()
-        sums = weights.cumsum(dim=1)
-        total = sums[:, -1:]
-        if sampling.top_p is not None:
-            total = sums.gather(1, (sums < sampling.top_p * total).sum(dim=1, keepdim=True))
-        shares = sums.new_zeros(len(sums), 1)
-        shares[: len(self._chances)] = sums.new_tensor([[x.random()] for x in self._chances])
-        drawn = columns.gather(1, (sums < shares * total).sum(dim=1, keepdim=True))
+        allowed = logits[:, 0].masked_fill(barred, -math.inf).double()
+        weights = ((allowed - allowed.amax(dim=1, keepdim=True)) / sampling.temperature).exp()
+        if sampling.top_k or sampling.top_p:
+            columns = allowed.argsort(dim=1, descending=True, stable=True)[:, : sampling.top_k]
+            ranked = weights.gather(1, columns)
+            sums = ranked.cumsum(dim=1)
+            kept = ranked * (sums - ranked < (sampling.top_p or 1) * sums[:, -1:])
+            weights = torch.zeros_like(weights).scatter_(1, columns, kept)
+        # In the order of the ids. In that of the scores, rounding could swap two near ties.
+        sums, shares = weights.cumsum(dim=1), weights.new_ones(len(weights), 1)
+        shares[: len(self._chances)] = sums.new_tensor([[1 - x.random()] for x in self._chances])
+        drawn = (sums < shares * sums[:, -1:]).sum(dim=1, keepdim=True)
         return barred | torch.ones_like(allowed, dtype=torch.bool).scatter_(1, drawn, False)
