@@ -1,5 +1,6 @@
 """`cover-fast info`."""
 
+import importlib
 import platform
 from typing import Annotated
 
@@ -36,7 +37,7 @@ def info(
         "backend": resolve_backend(),
         "bundled_model": str(BUNDLED_MODEL),
     }
-    rows = status.report(every_dtype=check)
+    rows = [*status.report(every_dtype=check), _engine_row()]
     lines = [f"{name}: {value}" for name, value in facts.items()]
     lines += ["{kernels} kernels: {status} ({detail})".format(**row) for row in rows]
     show(facts | {"kernels": rows} if as_json else "\n".join(lines))
@@ -49,3 +50,17 @@ def info(
     ]
     if check and faulty:
         raise BackendError(f"these kernels are missing or have failed: {', '.join(faulty)}")
+
+
+def _engine_row() -> dict[str, str]:
+    """The native engine is a module of its own, which loads even where those for torch do not."""
+    from cover_fast.decoding import native
+
+    row = {"kernels": "engine", "status": "missing", "detail": native.problem() or ""}
+    if native.problem():
+        return row
+    try:
+        isa = importlib.import_module("cover_fast._engine").active_isa()
+    except ValueError as error:
+        return row | {"status": "failed", "detail": str(error)}
+    return row | {"status": "ok", "detail": f"{isa}; decodes on the CPU without torch"}

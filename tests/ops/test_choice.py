@@ -16,6 +16,7 @@ from toy import random_model
 import cover_fast
 from cover_fast import ConvStack, ops, use_backend
 from cover_fast.cli import main
+from cover_fast.decoding import native
 from cover_fast.ops import kernels, self_test, status
 from cover_fast.ops.devices import checked_device
 from cover_fast.ops.libraries import CUDA, TRITON
@@ -268,7 +269,7 @@ def test_the_package_uses_no_private_name_of_torchs():
     ("gpu", "statuses", "faulty"),
     [
         (None, ["ok", "unused", "missing"], None),
-        (None, ["missing", "missing", "missing"], "cpu"),
+        (None, ["missing", "missing", "missing"], "cpu, engine"),
         ("a GPU", ["ok", "failed", "missing"], "triton, cuda"),
     ],
 )
@@ -279,6 +280,7 @@ def test_info_fails_its_check_for_kernels_that_the_machine_could_use(
     rows = [{"kernels": name, "status": state, "detail": ""} for name, state in pairs]
     monkeypatch.setattr(status, "report", lambda every_dtype: list(rows))
     monkeypatch.setattr(status, "gpu", lambda: gpu)
+    monkeypatch.setattr(native, "problem", lambda: "no compiler" if statuses[0] != "ok" else None)
     for arguments, code in (["info"], 0), (["info", "--check"], int(bool(faulty))):
         with pytest.raises(SystemExit) as stopped, redirect_stderr(io.StringIO()) as errors:
             main(arguments)

@@ -35,6 +35,7 @@ class Recorder:
 
 class CudaRecorder(Recorder):
     captures = True
+    _latest: Any  # the last graph, which keeps the pool alive
 
     def __init__(self, device: torch.device, cuda: Any = torch.cuda) -> None:
         self._device, self._cuda, self._lock = device, cuda, threading.Lock()
@@ -94,7 +95,7 @@ class CudaRecorder(Recorder):
     def _start_afresh(self) -> None:
         # Torch hands the same few streams to everyone, and those of high priority least often.
         self._stream = self._cuda.Stream(self._device, priority=-1)
-        self._latest: Any = None  # a graph, which keeps the pool alive
+        self._latest = None
 
 
 @contextmanager

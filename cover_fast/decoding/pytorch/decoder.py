@@ -30,7 +30,8 @@ class _FusedState(DecoderState):
     ) -> None:
         h = [step.Inherited(x) for x in before.h]
         super().__init__(h, before.c, step.Inherited(before.features))
-        self._after, self._options = after, {"parents": parents, "backend": backend}
+        self._after = after
+        self._options: dict[str, Any] = {"parents": parents, "backend": backend}
 
     def attend(
         self, attention: AdditiveAttention, query: Tensor, memory: Memory

@@ -78,7 +78,8 @@ class Rules:
         else:
             return
 
-        forced_rows, rows, tokens = [], [], []
+        forced_rows, rows = [], []
+        tokens: list[int] = []
         for row, before in hypotheses.items():
             forced, others = next_tokens(self._requests[row // beam.places], self._options, before)
             if forced is not None:
