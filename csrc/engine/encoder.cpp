@@ -5,6 +5,9 @@
 namespace cover_fast::cpu::engine {
 namespace {
 
+// Up to this many rows, a product's time goes into reading its weights.
+constexpr int64_t kFewRows = 4;
+
 std::string suffix(int64_t layer, int64_t direction) {
   return "_l" + std::to_string(layer) + (direction ? "_reverse" : "");
 }
@@ -116,7 +119,9 @@ void Encoder::recur(int64_t layer, int64_t direction, const Gates& gates, const 
   for (int64_t t = 0, running = order.size(); t < out.length(order[0]); ++t) {
     poll();
     while (out.length(order[running - 1]) <= t) --running;
-    if (t) hidden_[index].apply(h[0], running, into(recurrent));
+    const bool backwards = running <= kFewRows && t % 2 == 0;
+    const Product product{&hidden_[index], h[0], t ? running : 0, into(recurrent), backwards};
+    multiply(&product, 1);
     for_each(running, 32 * size, [&](int64_t i) {
       const int64_t b = order[i], length = out.length(b);
       const int64_t position = out.starts[b] + (direction ? length - 1 - t : t);

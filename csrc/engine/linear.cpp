@@ -71,7 +71,10 @@ Linear::Linear(const Rows& rows, const Ids& chosen)
   for_each(blocks_of(outputs_), kWidestPanel * packed_.width(), [&](int64_t block) {
     const int64_t first = block * kWidestPanel, count = std::min(kWidestPanel, outputs_ - first);
     const Word* some[kWidestPanel];
-    for (int64_t i = 0; i < count; ++i) some[i] = rows.words_[chosen[first + i]];
+    for (int64_t i = 0; i < count; ++i) {
+      some[i] = rows.words_[chosen[first + i]];
+      for (int64_t k = 0; k < packed_.width(); k += 16) __builtin_prefetch(some[i] + k, 0, 2);
+    }
     products_->pack(some, count, packed_.width(), packed_[first]);
   });
 }
@@ -98,11 +101,15 @@ void multiply(const Product* products, int64_t count) {
   for (int64_t i = 0; i < count; ++i) cost += products[i].layer->words() * products[i].rows;
   parallel_for(shares, 2 * cost / shares, [&](int64_t begin, int64_t end) {
     std::for_each(products, products + count, [&](const Product& product) {
-      const int64_t outputs = product.layer->outputs(), blocks = blocks_of(outputs);
-      const int64_t first = blocks * begin / shares * kWidestPanel;
-      const int64_t last = std::min(blocks * end / shares * kWidestPanel, outputs);
-      product.layer->apply_columns(product.inputs, product.rows, first, last - first,
-                                   product.out.at(0, first));
+      const auto& [layer, inputs, rows, out, backwards] = product;
+      const int64_t blocks = blocks_of(layer->outputs()), first = blocks * begin / shares;
+      for (int64_t last = blocks * end / shares; last > first;) {
+        const int64_t start = backwards ? std::max(last - 2, first) : first;
+        const int64_t column = start * kWidestPanel;
+        const int64_t size = std::min(last * kWidestPanel, layer->outputs()) - column;
+        layer->apply_columns(inputs, rows, column, size, out.at(0, column));
+        last = start;
+      }
     });
   });
 }

@@ -82,6 +82,8 @@ struct Product {
   const Word* inputs;
   int64_t rows;
   Target out;
+  // Starts at the last weights. If every other step does, it finds them still in the cache.
+  bool backwards = false;
 };
 
 // Takes products that do not depend on each other, with one barrier for all. A thread always takes

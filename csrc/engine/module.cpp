@@ -181,7 +181,7 @@ class Engine {
   std::shared_ptr<Scheduler> scheduler() {
     if (std::exchange(process_, getpid()) != getpid()) {
       if (scheduler_) new std::shared_ptr<Scheduler>(scheduler_);
-      scheduler_ = std::make_shared<Scheduler>(models_);
+      scheduler_ = std::make_shared<Scheduler>(models_, are_small(models_));
     }
     return scheduler_;
   }

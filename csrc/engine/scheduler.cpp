@@ -6,17 +6,12 @@
 namespace cover_fast::cpu::engine {
 namespace {
 
-// Up to this many weights in a decoder step, each thread can read them all from the cache.
-constexpr int64_t kSmallStep = 8'000'000;
+constexpr int64_t kSmallStep = 8'000'000;  // weights, roughly counted
 // A small model is fastest while a batch's activations stay in the core's own cache.
 constexpr int64_t kSmallBatch = 32;
 
 // Stops the encoder of a driver whose call has failed.
 struct Leave {};
-
-int64_t step_weights(const Config& c) {
-  return (8 * c.decoder_layers * c.hidden + c.target_vocabulary) * c.hidden;
-}
 
 }  // namespace
 
@@ -27,9 +22,10 @@ struct Scheduler::Driver {
   Poll poll;
 };
 
-Scheduler::Scheduler(Models models) : models_(std::move(models)) {
-  is_small_ = std::all_of(models_.begin(), models_.end(), [](const auto& model) {
-    return step_weights(model->config) <= kSmallStep;
+bool are_small(const Models& models) {
+  return std::all_of(models.begin(), models.end(), [](const auto& model) {
+    const Config& c = model->config;
+    return (8 * c.decoder_layers * c.hidden + c.target_vocabulary) * c.hidden <= kSmallStep;
   });
 }
 

@@ -15,9 +15,12 @@
 
 namespace cover_fast::cpu::engine {
 
+// Whether each thread can read all the weights of a decoder step from the cache.
+bool are_small(const Models& models);
+
 class Scheduler {
  public:
-  explicit Scheduler(Models models);
+  Scheduler(Models models, bool is_small) : models_(std::move(models)), is_small_(is_small) {}
 
   // Fills in the call's results. If `poll` throws or a sentence fails, the call is given up and
   // the error is thrown here. Other calls go on. `poll` runs on the caller's thread alone.
@@ -35,7 +38,7 @@ class Scheduler {
   void end(Call& call, std::exception_ptr error);
 
   const Models models_;
-  bool is_small_;
+  const bool is_small_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<std::shared_ptr<Call>> queue_;    // calls with waiting sentences, taking turns

@@ -23,20 +23,16 @@ class TopTokens {
   }
 
   // Most strips hold nothing above the bar, and most of the others in only one of their lanes.
-  void offer(const Strip& strip, const float* scores, const Maxima& maxima) {
+  void offer(const Strip& strip, const float* scores, Maxima& maxima) {
     if (const int32_t forced = constraint_->forced; forced != Constraint::kFree) {
       const int64_t j =
           std::lower_bound(strip.tokens, strip.tokens + strip.size, forced) - strip.tokens;
       if (j < strip.size && strip.tokens[j] == forced) kept.push_back(candidate(strip, scores, j));
       return;
     }
-    if (maxima.highest < bar_) return;
-    // The best lane goes first, to raise the bar for the others.
-    const int best =
-        std::find(maxima.lanes, maxima.lanes + kWidestVector - 1, maxima.highest) - maxima.lanes;
-    for (int i = 0; i < kWidestVector; ++i) {
-      const int lane = (best + i) % kWidestVector;
-      if (maxima.lanes[lane] < bar_) continue;
+    // The best lanes go first, to raise the bar for the others.
+    while (maxima.highest >= bar_ && maxima.highest > -INFINITY) {
+      const int lane = take_best_lane(maxima);
       for (int64_t j = lane; j < strip.size; j += kWidestVector) {
         if (scores[j] >= bar_) consider(candidate(strip, scores, j));
       }
@@ -47,6 +43,14 @@ class TopTokens {
   std::vector<Candidate> kept;
 
  private:
+  static int take_best_lane(Maxima& maxima) {
+    int best = 0;
+    for (int i = 1; i < kWidestVector; ++i) best = maxima.lanes[i] == maxima.highest ? i : best;
+    maxima.lanes[best] = maxima.highest = -INFINITY;
+    for (const float lane : maxima.lanes) maxima.highest = std::max(maxima.highest, lane);
+    return best;
+  }
+
   static Candidate candidate(const Strip& strip, const float* scores, int64_t j) {
     return {scores[j], strip.tokens[j], int32_t(strip.column + j)};
   }

@@ -1,7 +1,8 @@
-"""Parts of the engine as programs of their own, and int8 for processors that are not at hand."""
+"""Parts of the engine as programs of their own, and its products for processors not at hand."""
 
 import platform
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,9 @@ def needs(*programs):
     return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
 
 
+x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
+
+
 def build(folder, compiler, *arguments):
     flags = ["-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-Wno-psabi", f"-I{CSRC}"]
     subprocess.run([compiler, *flags, *arguments, "-o", folder / "check"], check=True)
@@ -24,21 +28,38 @@ def build(folder, compiler, *arguments):
 
 
 @needs("g++")
-def test_the_beam_alone(tmp_path):
-    assert subprocess.call([build(tmp_path, "g++", HERE / "beam_check.cpp", *SANITIZERS)]) == 0
+def test_small_parts_alone(tmp_path):
+    sources = HERE / "parts_check.cpp", CSRC / "engine/weights.cpp"
+    assert subprocess.call([build(tmp_path, "g++", "-O0", *sources, *SANITIZERS)]) == 0
 
 
+@pytest.mark.slow
 @needs("g++")
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86's headers")
-def test_int8_for_avx512_vnni_with_its_instruction_emulated(tmp_path):
-    sources = HERE / "int8_check.cpp", HERE / "emulated_vnni.cpp"
-    program = build(tmp_path, "g++", "-DISA=avx512vnni", *sources)
+@x86_only
+@pytest.mark.parametrize(("isa", "lanes"), [("avx512vnni", 16), ("avxvnni", 8)])
+def test_the_products_for_vnni_with_its_instruction_emulated(tmp_path, isa, lanes):
+    sources = HERE / "quantized_check.cpp", HERE / "emulated_vnni.cpp"
+    program = build(tmp_path, "g++", f"-DISA={isa}", f"-DLANES={lanes}", *sources)
     assert subprocess.check_output([program]) == b"0 wrong\n"
 
 
+@pytest.mark.slow
+@needs("g++")
+@x86_only
+def test_the_products_for_avx_vnni_on_the_processor(tmp_path):
+    """Virtual machines often hide the extension, though their processor runs it."""
+    sources = HERE / "quantized_check.cpp", CSRC / "kernels/quantized/avxvnni.cpp"
+    program = build(tmp_path, "g++", "-DISA=avxvnni", *sources)
+    result = subprocess.run([program], capture_output=True, cwd=tmp_path)
+    if result.returncode == -signal.SIGILL:
+        pytest.skip("this processor has no AVX-VNNI")
+    assert result.stdout == b"0 wrong\n"
+
+
+@pytest.mark.slow
 @needs("aarch64-linux-gnu-g++", "qemu-aarch64")
-def test_int8_for_arm_under_qemu(tmp_path):
-    sources = HERE / "int8_check.cpp", CSRC / "kernels/int8/armdot.cpp"
+def test_the_products_for_arm_under_qemu(tmp_path):
+    sources = HERE / "quantized_check.cpp", CSRC / "kernels/quantized/armdot.cpp"
     program = build(tmp_path, "aarch64-linux-gnu-g++", "-static", "-DISA=armdot", *sources)
     assert subprocess.check_output(["qemu-aarch64", "-cpu", "neoverse-n1", program]) == b"0 wrong\n"
     without = subprocess.run(

@@ -68,8 +68,6 @@ template <int kHeight>
 [[gnu::always_inline]] inline void add_word(NibbleDot::Sums (&sums)[kHeight][kVectors],
                                             const Word* inputs, int64_t stride, const Word* panel) {
   COVER_FAST_UNROLL
-  for (int j = 0; j < kWidth; j += kLine) __builtin_prefetch(panel + kAhead + j, 0, 2);
-  COVER_FAST_UNROLL
   for (int half = 0; half < 2; ++half) {
     Bits nibbles[kVectors];
     COVER_FAST_UNROLL
@@ -98,7 +96,8 @@ template <int kHeight, class Body>
 
 template <int kHeight>
 [[gnu::noinline, gnu::flatten]] void multiply_tile(const Word* inputs, int64_t depth,
-                                                   const Word* panel, Target out, int64_t columns) {
+                                                   const Word* panel, Fetcher<kWidth> fetch,
+                                                   Target out, int64_t columns) {
   const int64_t stride = input_words(depth), count = groups(depth);
   const Word* starts = inputs + count * 2 * kGroupWords;
   Vec results[kHeight][kVectors] = {};
@@ -111,6 +110,7 @@ template <int kHeight>
       NibbleDot::Sums sums[kHeight][kVectors] = {};
       COVER_FAST_PRAGMA(GCC unroll 1)
       for (int k = 0; k < kNibbleRun; ++k, inputs += 2, panel += kWidth) {
+        fetch();
         add_word(sums, inputs, stride, panel);
       }
       for_each_sum<kHeight>([&](int i, int j) { exact[i][j] += NibbleDot::total(sums[i][j]); });
@@ -130,10 +130,11 @@ template <int kHeight>
 inline void multiply(const Word* inputs, int64_t rows, int64_t depth, const Word* blocks,
                      int64_t columns, Target out) {
   const int64_t stride = input_words(depth);
-  for_each_product_tile<kWidth>(rows, stride, columns, [&](int64_t i, auto height, int64_t j) {
-    multiply_tile<decltype(height)::value>(
-        inputs + i * stride, depth, blocks + j * weight_words(depth), out.at(i, j), columns - j);
-  });
+  const auto tile = [&](int64_t i, auto height, int64_t j, const Word* panel, auto fetch) {
+    multiply_tile<decltype(height)::value>(inputs + i * stride, depth, panel, fetch, out.at(i, j),
+                                           columns - j);
+  };
+  for_each_product_tile<kWidth>(rows, stride, blocks, weight_words(depth), columns, tile);
 }
 
 constexpr Products kProducts = {weight_words, input_words,       encode_weights,

@@ -40,12 +40,11 @@ inline void encode_input(const float* row, int64_t depth, Word* out) {
 
 template <int kHeight>
 [[gnu::noinline]] void multiply_tile(const Word* inputs, int64_t depth, const Word* panel,
-                                     Target out, int64_t columns) {
+                                     Fetcher<kWidth> fetch, Target out, int64_t columns) {
   const int64_t stride = input_words(depth);
   Dot::Sums sums[kHeight][Dot::kVectors] = {};
   for (int64_t left = groups(depth); left > 0; --left) {
-    COVER_FAST_UNROLL
-    for (int j = 0; j < kWidth; j += kLine) __builtin_prefetch(panel + kAhead + j, 0, 2);
+    fetch();
     Dot::Weights weights[Dot::kVectors];
     COVER_FAST_UNROLL
     for (int j = 0; j < Dot::kVectors; ++j) weights[j] = Dot::load(panel + j * kLanes);
@@ -77,10 +76,11 @@ template <int kHeight>
 inline void multiply(const Word* inputs, int64_t rows, int64_t depth, const Word* blocks,
                      int64_t columns, Target out) {
   const int64_t stride = input_words(depth);
-  for_each_product_tile<kWidth>(rows, stride, columns, [&](int64_t i, auto height, int64_t j) {
-    multiply_tile<decltype(height)::value>(
-        inputs + i * stride, depth, blocks + j * weight_words(depth), out.at(i, j), columns - j);
-  });
+  const auto tile = [&](int64_t i, auto height, int64_t j, const Word* panel, auto fetch) {
+    multiply_tile<decltype(height)::value>(inputs + i * stride, depth, panel, fetch, out.at(i, j),
+                                           columns - j);
+  };
+  for_each_product_tile<kWidth>(rows, stride, blocks, weight_words(depth), columns, tile);
 }
 
 constexpr int64_t kMaxDepth = 1 << 17;  // so that a sum fits an int32

@@ -5,8 +5,6 @@
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
-constexpr int64_t kAhead = 1024;  // how many words ahead of the reads weights are fetched
-
 inline uint32_t bits_of(const Word* word) {
   uint32_t bits;
   std::memcpy(&bits, word, sizeof(bits));
@@ -47,17 +45,40 @@ inline void store_sum(const Word* words, int64_t size, Word* out, int32_t factor
   std::memcpy(out, &total, sizeof(total));
 }
 
-// Calls tile(row, height, column) for tiles of up to six rows by one panel. Inputs stay in L2 and a
-// panel in L1 or L2, while the weights pass once for each band of rows.
+// Fetches weights that will soon be read, a little for each word that a tile reads.
+template <int kWidth>
+struct Fetcher {
+  static constexpr int kLines = ceil_div(kWidth, kLine);
+  const char* next;
+  int64_t stride;  // in bytes
+
+  [[gnu::always_inline]] void operator()() {
+    COVER_FAST_UNROLL
+    for (int i = 0; i < kLines; ++i, next += stride) __builtin_prefetch(next, 0, 2);
+  }
+};
+
+// Calls tile(row, height, column, panel, fetcher) for tiles of up to six rows by one panel. Inputs
+// stay in L2 and a panel in L1 or L2, while the weights pass once for each band of rows.
 template <int kWidth, class Tile>
-inline void for_each_product_tile(int64_t rows, int64_t input_words, int64_t columns,
-                                  const Tile& tile) {
-  constexpr int64_t kRows = 6, kBandWords = 48 * 1024;
+inline void for_each_product_tile(int64_t rows, int64_t input_words, const Word* panels,
+                                  int64_t weight_words, int64_t columns, const Tile& tile) {
+  constexpr int64_t kRows = 6, kBandWords = 48 * 1024, kPage = 1024;
+  constexpr int kLines = Fetcher<kWidth>::kLines;
   const int64_t height = round_up(ceil_div(rows, ceil_div(rows * input_words, kBandWords)), kRows);
   for (int64_t first = 0; first < rows; first += height) {
+    const int64_t last = std::min(rows, first + height), tiles = ceil_div(last - first, kRows);
+    // A lone tile stays a page ahead of itself. Several each fetch a part of the next panel.
+    const int64_t ahead = tiles == 1 ? kPage : kWidth * weight_words;
+    const int64_t stride = ceil_div(kWidth * sizeof(Word), tiles * kLines);
     for (int64_t j = 0; j < columns; j += kWidth) {
-      for_each_tile<kRows>(
-          std::min(rows, first + height), [&](int64_t i, auto size) { tile(i, size, j); }, first);
+      const Word* panel = panels + j * weight_words;
+      Fetcher<kWidth> fetcher{reinterpret_cast<const char*>(panel + ahead), stride};
+      const auto run = [&](int64_t i, auto size) {
+        tile(i, size, j, panel, fetcher);
+        fetcher.next += stride * kLines * weight_words;
+      };
+      for_each_tile<kRows>(last, run, first);
     }
   }
 }

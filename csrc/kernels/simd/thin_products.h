@@ -94,6 +94,10 @@ inline void mix_tile(const Matrix& shares, int64_t i0, const Row& row, const Out
     Vec parts[kVectors];
     COVER_FAST_UNROLL
     for (int k = 0; k < kVectors; ++k) parts[k] = load(from + k * kLanes, lanes);
+    // The processor follows too few rows at once to fetch the next tile but one by itself.
+    COVER_FAST_UNROLL
+    for (int k = 0; k < kVectors * kLanes; k += kLine)
+      __builtin_prefetch(from + 2 * kVectors * kLanes + k, 0, 2);
     COVER_FAST_UNROLL
     for (int i = 0; i < kM; ++i) {
       const float scale = share[i * shares.row_stride + j * shares.column_stride];

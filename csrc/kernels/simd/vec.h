@@ -130,9 +130,13 @@ inline Vec at_least(Vec x, Vec floor) { return x < floor ? floor : x; }
 inline Vec at_most(Vec x, Vec ceiling) { return x > ceiling ? ceiling : x; }
 
 inline float max(Vec x) {
-  float most = x[0];
-  for (int i = 1; i < kLanes; ++i) most = x[i] > most ? x[i] : most;
-  return most;
+  typedef float Quad __attribute__((vector_size(16)));
+  Quad most = {x[0], x[1], x[2], x[3]};
+  for (int i = 4; i < kLanes; i += 4) {
+    const Quad next = {x[i], x[i + 1], x[i + 2], x[i + 3]};
+    most = next > most ? next : most;
+  }
+  return std::max(std::max(most[0], most[2]), std::max(most[1], most[3]));
 }
 
 inline Vec abs(Vec x) { return (Vec)((Bits)x & 0x7fffffff); }

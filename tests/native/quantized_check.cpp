@@ -1,4 +1,5 @@
-// Holds the int8 products of the instruction set ISA to sums in int64. Exits with 0 if all agree.
+// Holds the quantised products of the instruction set ISA to sums in int64. Exits with 0 if all
+// agree.
 #include <cstdio>
 #include <random>
 #include <vector>
@@ -7,19 +8,24 @@
 
 using namespace cover_fast::cpu;
 
-// Every row reaches 127, so that its scale is 1 and its values are kept exactly.
-static std::vector<float> random_rows(int64_t rows, int64_t depth, bool extreme) {
+// Every group reaches `low`, so that its scale is 1 and its values are kept exactly. In extreme
+// rows nearly all values lie at the same end of the range.
+static std::vector<float> random_rows(int64_t rows, int64_t depth, bool extreme, int low,
+                                      int high) {
   static std::mt19937 chance;
   std::vector<float> values(rows * depth);
-  for (float& x : values) x = extreme ? (chance() % 64 ? 127 : -127) : int(chance() % 255) - 127;
-  for (int64_t i = 0; i < rows; ++i) values[i * depth + chance() % depth] = 127;
-  for (int64_t k = 0; k < depth; ++k) values[k] = -values[k];
+  for (int64_t i = 0; i < rows * depth; ++i) {
+    const int end = (chance() % 64 != 0) == i / depth % 2 ? low : high;
+    const int any = low + chance() % (high - low + 1);
+    values[i] = i % depth % kInt4Group == 0 ? low : extreme ? end : any;
+  }
   return values;
 }
 
-static int64_t mistakes(int64_t rows, int64_t depth, int64_t columns, bool extreme) {
-  const Products& products = ISA::kInt8;
-  const auto x = random_rows(rows, depth, extreme), w = random_rows(columns, depth, extreme);
+static int64_t mistakes(int64_t rows, int64_t depth, int64_t columns, bool extreme, bool int4) {
+  const Products& products = int4 ? ISA::kQuantized.int4 : ISA::kQuantized.int8;
+  const auto x = random_rows(rows, depth, extreme, -127, 127);
+  const auto w = random_rows(columns, depth, extreme, int4 ? -8 : -127, int4 ? 7 : 127);
   const int64_t words = products.weight_words(depth), stride = products.input_words(depth);
 
   std::vector<Word> inputs(rows * stride), encoded(columns * words);
@@ -49,9 +55,13 @@ static int64_t mistakes(int64_t rows, int64_t depth, int64_t columns, bool extre
 }
 
 int main() {
-  int64_t wrong = mistakes(7, 4096, 70, true);
-  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 13}) {
-    for (const int64_t depth : {1, 7, 33, 257}) wrong += mistakes(rows, depth, 11 * rows, false);
+  int64_t wrong = 0;
+  for (const bool int4 : {false, true}) {
+    wrong += mistakes(7, 4096, 70, true, int4);
+    for (const int64_t rows : {1, 2, 3, 4, 5, 6, 13}) {
+      for (const int64_t depth : {1, 7, 33, 257})
+        wrong += mistakes(rows, depth, 11 * rows, false, int4);
+    }
   }
   std::printf("%ld wrong\n", long(wrong));
   return wrong != 0;
