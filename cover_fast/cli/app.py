@@ -1,46 +1,57 @@
 """The list of commands, and how they end."""
 
 import functools
+import importlib
 import logging
 import os
 import re
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
+import click
 
 from cover_fast import __version__
 from cover_fast.backend import BackendError
-from cover_fast.cli import convert, evaluate, info, shortlist, table, train, translate
 from cover_fast.cli.flags import repeat_flags
+from cover_fast.cli.parameters import command_of
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (
-    train.train,
-    translate.translate,
-    translate.score,
-    convert.convert,
-    shortlist.shortlist,
-    evaluate.evaluate,
-    evaluate.plot,
-    train.compare,
-    table.table,
-    info.info,
-):
-    app.command()(command)
+# Each command is the function of its name, in this module of the folder.
+COMMANDS = {
+    "train": "train",
+    "translate": "translate",
+    "score": "translate",
+    "convert": "convert",
+    "shortlist": "shortlist",
+    "evaluate": "evaluate",
+    "plot": "evaluate",
+    "compare": "train",
+    "table": "table",
+    "info": "info",
+}
 
 
-@app.callback(invoke_without_command=True)
-def _options(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
-) -> None:
+class _Commands(click.Group):
+    """Imports only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            ctx.fail(f"No such command {cmd_name!r}. The commands are {', '.join(COMMANDS)}.")
+        module = importlib.import_module(f"cover_fast.cli.{COMMANDS[cmd_name]}")
+        return command_of(getattr(module, cmd_name))
+
+
+@click.group(cls=_Commands, invoke_without_command=True)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+@click.pass_context
+def app(context: click.Context) -> None:
     """Train and run CoveR translation models."""
-    if version or context.invoked_subcommand is None:
-        print(f"cover-fast {__version__}" if version else context.get_help())
-        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
 
 
 class _Warnings(logging.Handler):
@@ -70,8 +81,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _warn
-            status = app(arguments, prog_name="cover-fast", standalone_mode=False)
+            with app.make_context("cover-fast", arguments) as context:
+                app.invoke(context)
             sys.stdout.flush()
+    except click.exceptions.Exit as stop:  # after --help or --version
+        sys.exit(stop.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's last flush complains
         sys.exit(1)
@@ -86,6 +102,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         ):
             raise
         _fail("out of memory: try a smaller model, batch or input")
-    except typer.TyperException as error:
+    except click.ClickException as error:
         _fail(error.format_message(), 2)
-    sys.exit(status)
+    sys.exit(0)

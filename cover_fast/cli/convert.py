@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from cover_fast.cli.parameters import Argument, Option
 
 
 def convert(

@@ -4,10 +4,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
 import cover_fast
 from cover_fast.cli.options import Device, Encoding, Json, show
+from cover_fast.cli.parameters import Argument, Option
 from cover_fast.evaluation import DEFAULT_METRICS, METRICS
 from cover_fast.text.lines import DEFAULT_ENCODING, name_of, read_parallel
 

@@ -1,4 +1,4 @@
-"""Flags that take several values. Typer's take a fixed number, so these are written out again."""
+"""Flags that take several values. Click's take a fixed number, so these are written out again."""
 
 import os
 from collections.abc import Sequence

@@ -4,11 +4,10 @@ import importlib
 import platform
 from typing import Annotated
 
-from typer import Option
-
 from cover_fast import __version__
 from cover_fast.backend import BackendError, resolve_backend
 from cover_fast.cli.options import Json, show
+from cover_fast.cli.parameters import Option
 from cover_fast.store import BUNDLED_MODEL
 
 

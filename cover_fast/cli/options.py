@@ -3,34 +3,31 @@
 import json
 import os
 import sys
-from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
+from cover_fast.cli.parameters import Option
 from cover_fast.text.lines import STANDARD_STREAM, open_output
 
-Model = Annotated[
-    Path | None, Option(metavar="DIR", help="A model folder; by default the bundled en-de model.")
-]
 Encoding = Annotated[str, Option(help="The encoding of the input.")]
 Languages = Annotated[
     list[str] | None, Option(metavar="SRC TGT", help="Two columns, by name or by number from 1.")
 ]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
 Precision = Annotated[
-    str, Option(help="float32; int8 on the CPU; bfloat16 or float16 on a GPU.", metavar="NAME")
+    str | None,
+    Option(help="float32; int8 or int4 on the CPU; bfloat16 or float16 on a GPU.", metavar="NAME"),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def _set_threads(count: int | None) -> None:
+def _set_threads(_context: object, _option: object, count: int | None) -> int | None:
     """The engine and torch both start from OMP_NUM_THREADS, so neither is imported for this."""
     if count is None:
-        return
+        return None
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(count)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(count)
+    return count
 
 
 Threads = Annotated[

@@ -4,9 +4,8 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from cover_fast.cli.options import Encoding, Languages
+from cover_fast.cli.parameters import Option
 from cover_fast.text.lines import DEFAULT_ENCODING
 from cover_fast.training.config import PER_TOKEN
 

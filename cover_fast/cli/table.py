@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from typer import Option
-
 from cover_fast.cli.options import Device, Json, Precision, Threads, show
+from cover_fast.cli.parameters import Option
 
 
 def table(

@@ -6,10 +6,9 @@ from dataclasses import MISSING, Field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
-
 import cover_fast
 from cover_fast.cli.options import Threads, show
+from cover_fast.cli.parameters import Option
 from cover_fast.training.config import TrainingConfig
 
 Command = Callable[..., None]
@@ -20,10 +19,11 @@ Config = Annotated[
 
 def _flag(setting: Field[Any]) -> inspect.Parameter:
     kind, choices = setting.metadata["kind"], setting.metadata["choices"]
+    # The flag's own default is None, so that a config file can still set it.
+    default = "" if setting.default in (None, MISSING) else f"  [default: {setting.default}]"
     option = Option(
-        help=setting.metadata["help"],
+        help=setting.metadata["help"] + default,
         metavar="|".join(choices) or ("SRC TGT" if kind is list else None),
-        show_default=setting.default not in (None, MISSING) and str(setting.default),
     )
     annotation = Annotated[(list[str] if kind is list else kind) | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(
@@ -32,14 +32,13 @@ def _flag(setting: Field[Any]) -> inspect.Parameter:
 
 
 def _with_settings(*, but: tuple[str, ...] = ()) -> Callable[[Command], Command]:
-    """Shows typer a flag for each setting, in place of a command's `**flags`."""
+    """Gives a command a flag for each setting, in place of its `**flags`."""
 
     def decorate(command: Command) -> Command:
         own = list(inspect.signature(command).parameters.values())[:-1]
         flags = [_flag(setting) for setting in fields(TrainingConfig) if setting.name not in but]
         flags += [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own]
         command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
-        command.__annotations__ = {flag.name: flag.annotation for flag in flags}
         return command
 
     return decorate

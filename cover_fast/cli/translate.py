@@ -10,10 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
 from cover_fast import store
-from cover_fast.cli.options import Device, Encoding, Languages, Threads
+from cover_fast.cli.options import Device, Encoding, Languages, Precision, Threads
+from cover_fast.cli.parameters import Argument, Option
 from cover_fast.text.lines import (
     DEFAULT_ENCODING,
     STANDARD_STREAM,
@@ -35,11 +34,6 @@ Models = Annotated[
         metavar="DIR",
         help="A model folder; by default the bundled en-de model. Repeat it for an ensemble.",
     ),
-]
-
-Precision = Annotated[
-    str | None,
-    Option(metavar="NAME", help="float32; int8 or int4 on the CPU; bfloat16 or float16 on a GPU."),
 ]
 
 _FOR_THE_BEAM = "beam_size", "n_best", "length_penalty", "coverage_penalty", "beam_margin"
