@@ -15,6 +15,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "deep-rnn": {"conv_layers": 0, "encoder_layers": 5},
     "bidirectional": {"conv_layers": 0, "bidirectional": True},
     "no-attention": {"conv_layers": 0, "attention": False},
+    "luong": {
+        "conv_layers": 0,
+        "decoder": "luong",
+        "attention_score": "bilinear",
+        "input_feeding": True,
+    },
 }
 
 
@@ -91,7 +97,8 @@ class ModelConfig:
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> Self:
-        """`baseline`, `cover`, `deep-rnn`, `bidirectional` or `no-attention`, at full size."""
+        """At full size: `baseline`, `cover`, `deep-rnn`, `bidirectional`, `no-attention` or
+        `luong`."""
         if name not in PRESETS:
             raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got {name!r}")
         return cls(**PRESETS[name] | overrides)

@@ -46,7 +46,9 @@ class SearchSettings:
             waits for `beam_size` of them.
         length_penalty, length_offset: a hypothesis of so many `terms`, its end token included, has
             the score `log_prob / (terms + length_offset) ** length_penalty`.
-        min_length: the fewest tokens before the end token.
+        min_length: the fewest tokens before the end token. If a folder records 0, text can have a
+            blank translation.
+        bars_special: whether the padding and start tokens are never produced.
         limit_ratio, limit_extra, limit_cap: a hypothesis is cut off at `limit_ratio` times its
             source's length plus `limit_extra`, or at `limit_cap` if that is less.
     """
@@ -55,6 +57,7 @@ class SearchSettings:
     length_penalty: float = 1.0
     length_offset: int = 0
     min_length: int = 1
+    bars_special: bool = True
     limit_ratio: float = 2.0
     limit_extra: int = 10
     limit_cap: int | None = None

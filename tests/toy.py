@@ -29,6 +29,8 @@ def random_model(preset="cover", *, vocabulary=23, width=12, **overrides):
     """Untrained, with no bias at zero, and with scores far enough apart that ties are rare."""
     sizes = {"source_vocab_size": 19, "target_vocab_size": vocabulary}
     sizes |= {"embedding_size": width + 2, "hidden_size": width}
+    if preset == "luong" and overrides.get("tie_embeddings"):
+        sizes["embedding_size"] = width
     model = Seq2Seq(ModelConfig.preset(preset, **sizes | overrides)).eval()
     with torch.no_grad():
         model.decoder.output_matrix.mul_(2)

@@ -21,7 +21,12 @@ log = logging.getLogger(__name__)
 
 # The defaults of onmt_translate, from each version in which they changed.
 _SEARCH_0 = SearchSettings(
-    ending="top-once", length_penalty=0.0, min_length=0, limit_ratio=0.0, limit_extra=100
+    ending="top-once",
+    length_penalty=0.0,
+    min_length=0,
+    bars_special=False,
+    limit_ratio=0.0,
+    limit_extra=100,
 )
 _SEARCH_2_3 = replace(_SEARCH_0, ending="top-and-beam")
 _SEARCH_3_0 = replace(_SEARCH_2_3, length_penalty=1.0, length_offset=1, limit_extra=250)

@@ -113,7 +113,7 @@ class SearchOptions(SearchSettings):
 
     @property
     def banned(self) -> list[int]:
-        return [PAD, START, *self.suppress_tokens]
+        return [PAD, START] * self.bars_special + list(self.suppress_tokens)
 
     @property
     def needs_attention(self) -> bool:

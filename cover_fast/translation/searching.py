@@ -34,7 +34,10 @@ class Job:
 
 
 class Searcher:
-    """Gives each job candidates that are not blank and, in a search, differ in their text."""
+    """Gives each job candidates that are not blank and, in a search, differ in their text.
+
+    Only a model whose folder has a `min_length` of 0, as a converted one has, may say nothing.
+    """
 
     def __init__(self, engine: Engine, tokenizers: Tokenizers) -> None:
         self._engine, self._tokenizers = engine, tokenizers
@@ -132,7 +135,8 @@ class Searcher:
                         text = self._with_copies(jobs[i], hypothesis)
                     if copying and not asked_attention:
                         hypothesis = replace(hypothesis, attention=None)
-                    if text := self._restored(jobs[i], text):
+                    text = self._restored(jobs[i], text)
+                    if text or not (hypothesis.tokens or self._engine._settings.min_length):
                         found[i].append(Candidate(text, hypothesis))
         return found
 

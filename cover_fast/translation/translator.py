@@ -30,9 +30,9 @@ class Translator:
 
     Threads may share it. Another process that is sent one loads the same folder again, once.
 
-    A blank text gives a blank translation, and no other text does. A text of over 1,000 tokens is
-    taken in pieces, with a warning in the log, and one of over 1 MB is refused. Messages count the
-    texts from `first_line`.
+    A blank text gives a blank translation, and no other text does unless the model is a converted
+    one. A text of over 1,000 tokens is taken in pieces, with a warning in the log, and one of over
+    1 MB is refused. Messages count the texts from `first_line`.
 
     Attributes:
         engine: the search on token ids.

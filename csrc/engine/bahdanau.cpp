@@ -1,7 +1,7 @@
 #include "engine/bahdanau.h"
 
 #include "engine/attention.h"
-#include "engine/lstm_states.h"
+#include "engine/lstm_weights.h"
 
 namespace cover_fast::cpu::engine {
 namespace {
@@ -15,7 +15,7 @@ struct BahdanauSources : Sources {
 struct BahdanauWeights : DecoderWeights {
   BahdanauWeights(const Config& c, const Weights& weights, const Affine& embeddings,
                   Arithmetic arithmetic)
-      : config(c), arithmetic(arithmetic) {
+      : config(c), arithmetic(arithmetic), lstm(c, weights, arithmetic) {
     const Products& products = arithmetic.products;
     const int64_t e = c.embedding, h = c.hidden, m = c.memory(), gates = 4 * h;
     const Affine cell = weights.matrix("decoder.cells.0.weight_ih", gates, e + m);
@@ -23,29 +23,17 @@ struct BahdanauWeights : DecoderWeights {
     from_token.emplace(products, embeddings, stacked(cell.columns(0, e), out.columns(h + m, e)));
     from_memory = Linear(products, stacked(cell.columns(e, m), out.columns(h, m)));
     readout = Linear(products, out.columns(0, h).with_bias(out.bias));
-    for (int64_t i = 0; i < c.decoder_layers; ++i) {
-      const std::string name = "decoder.cells." + std::to_string(i);
-      if (i) inputs.emplace_back(products, weights.matrix(name + ".weight_ih", gates, h));
-      hidden.emplace_back(products, weights.matrix(name + ".weight_hh", gates, h)
-                                        .with_bias(weights.lstm_bias(name, "", gates)));
-    }
     if (c.attention) {
       key = Linear(products, weights.linear("decoder.attention.key", h, m));
       query = Linear(products, weights.matrix("decoder.attention.query.weight", h, h));
       v = weights.vector("decoder.attention.v", h);
-    }
-    if (c.directions > 1 || c.encoder_layers != c.decoder_layers) {
-      const int64_t from = c.encoder_layers * m, to = c.decoder_layers * h;
-      bridge_h = Linear(products, weights.linear("bridge.h", to, from));
-      bridge_c = Linear(products, weights.linear("bridge.c", to, from));
     }
   }
 
   std::shared_ptr<const Sources> prepare(Encoded encoded, const Poll& poll) const override {
     const int64_t sentences = encoded.sentences(), positions = encoded.positions();
     auto out = std::make_shared<BahdanauSources>();
-    out->first = {bridged(bridge_h, std::move(encoded.h), sentences),
-                  bridged(bridge_c, std::move(encoded.c), sentences)};
+    out->first = lstm.first_states(encoded);
     poll();
     if (config.attention) {
       const Inputs memory = encoded.inputs(arithmetic.products);
@@ -59,21 +47,13 @@ struct BahdanauWeights : DecoderWeights {
     return out;
   }
 
-  Table<float> bridged(const Linear& bridge, Table<float> states, int64_t rows) const {
-    if (!bridge.outputs()) return states;
-    const Inputs x(arithmetic.products, states.width(), rows, [&](int64_t b) { return states[b]; });
-    Table<float> y = bridge.apply(x, rows);
-    arithmetic.kernels.activate({y[0]}, rows * y.width(), Activation::kTanh, y[0]);
-    return y;
-  }
-
   std::unique_ptr<ModelDecoder> decoder(int64_t member) const override;
 
   const Config config;
   const Arithmetic arithmetic;
-  Linear bridge_h, bridge_c, key, query, from_memory, readout;
+  const LstmWeights lstm;
+  Linear key, query, from_memory, readout;
   std::optional<TokenLayer> from_token;
-  std::vector<Linear> inputs, hidden;  // the former from the second layer on
   Floats v;
 };
 
@@ -98,7 +78,7 @@ class BahdanauDecoder : public ModelDecoder {
     start(plan);
     attend(plan);
     for (int64_t i = 0; i < layers_; ++i) {
-      if (i) w_.inputs[i - 1].apply(states_.h(i - 1), rows, into(sums_));
+      if (i) w_.lstm.inputs[i - 1].apply(states_.h(i - 1), rows, into(sums_));
       for_each(rows, 32 * size_, [&](int64_t r) {
         const int64_t p = plan.parent_of[r];
         const float* recurrent = recurrent_[p] + i * gates_;
@@ -137,7 +117,7 @@ class BahdanauDecoder : public ModelDecoder {
     products_.assign({embedded_.start(plan.tokens)});
     for (int64_t i = layers_ - 1; i >= 0; --i) {
       products_.push_back(
-          {&w_.hidden[i], states_.parent_h(i), parents, into(recurrent_, i * gates_)});
+          {&w_.lstm.hidden[i], states_.parent_h(i), parents, into(recurrent_, i * gates_)});
     }
     if (w_.config.attention) {
       products_.push_back({&w_.query, states_.parent_h(layers_ - 1), parents, into(queries_)});

@@ -24,15 +24,20 @@ class Beam {
     int32_t node, length;
   };
 
-  // `width` is the length of a row of attention, or 0 to keep none.
-  Beam(int64_t size, int32_t start_token, int64_t width)
-      : size_(size), width_(width), live_{{{0, 0, start_token, false}, kNone, 0}} {}
+  // `width` is the length of a row of attention, or 0 to keep none. If the beam `shrinks`, a
+  // hypothesis that has ended keeps its place for good.
+  Beam(int64_t size, int32_t start_token, int64_t width, bool shrinks = true)
+      : size_(size),
+        width_(width),
+        shrinks_(shrinks),
+        live_{{{0, 0, start_token, false}, kNone, 0}} {}
 
   const std::vector<Tip>& live() const { return live_; }
   const std::vector<Tip>& ended() const { return ended_; }
   int64_t length() const { return length_; }
-  // One that has ended keeps its place for good.
-  int64_t free_places() const { return size_ - ended_.size(); }
+  int64_t free_places() const { return size_ - shrinks_ * ended_.size(); }
+  // The last length at which the best of a step's choices ended, or 0.
+  int64_t top_ending() const { return top_ending_; }
 
   // Takes the best choices, one for each free place. attention_of(i) is a live one's row, or null.
   template <class Attention>
@@ -42,6 +47,7 @@ class Beam {
       return std::tie(b.total, a.parent, a.token) < std::tie(a.total, b.parent, b.token);
     });
     ++length_;
+    if (taken != choices.begin() && choices[0].ends) top_ending_ = length_;
     next_.clear();
     std::for_each(choices.begin(), taken, [&](const Choice& choice) {
       const float* attention = width_ ? attention_of(choice.parent) : nullptr;
@@ -102,7 +108,8 @@ class Beam {
   }
 
   int64_t size_, width_;
-  int32_t length_ = 0;
+  bool shrinks_;
+  int32_t length_ = 0, top_ending_ = 0;
   std::vector<Node> nodes_;
   Ids unused_;
   std::vector<Tip> live_, next_, ended_;

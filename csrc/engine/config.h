@@ -9,13 +9,17 @@ namespace cover_fast::cpu::engine {
 
 constexpr int32_t kPad = 0, kStart = 2, kEnd = 3;
 
+enum class Score { kAdditive, kBilinear, kDot };
+
 struct Config {
   int64_t source_vocabulary, target_vocabulary, embedding, hidden;
   int64_t encoder_layers, directions, decoder_layers, conv_layers, taps;
   Activation activation;
-  bool attention, tied;
+  bool attention, tied, bridge, luong, input_feeding;
+  Score score;
+  int64_t encoder_size, features;  // the widths of one direction, and of the output layer's inputs
 
-  int64_t memory() const { return directions * hidden; }
+  int64_t memory() const { return directions * encoder_size; }
 };
 
 }  // namespace cover_fast::cpu::engine

@@ -37,7 +37,7 @@ Encoder::Encoder(const Config& c, const Weights& weights, Arithmetic arithmetic)
     if (layer) inputs_.emplace_back(products, input_weights(weights, layer));
     for (int64_t direction = 0; direction < c.directions; ++direction) {
       const std::string name = "encoder.weight_hh" + suffix(layer, direction);
-      hidden_.emplace_back(products, weights.matrix(name, 4 * c.hidden, c.hidden));
+      hidden_.emplace_back(products, weights.matrix(name, 4 * c.encoder_size, c.encoder_size));
     }
   }
   for (int64_t i = 0; i < c.conv_layers; ++i) {
@@ -48,7 +48,8 @@ Encoder::Encoder(const Config& c, const Weights& weights, Arithmetic arithmetic)
 }
 
 Affine Encoder::input_weights(const Weights& weights, int64_t layer) const {
-  const int64_t gates = 4 * config_.hidden, depth = layer ? config_.memory() : config_.embedding;
+  const int64_t gates = 4 * config_.encoder_size,
+                depth = layer ? config_.memory() : config_.embedding;
   const auto of = [&](int64_t direction) {
     return weights.matrix("encoder.weight_ih" + suffix(layer, direction), gates, depth)
         .with_bias(weights.lstm_bias("encoder", suffix(layer, direction), gates));
@@ -107,7 +108,7 @@ Encoded Encoder::laid_out(const std::vector<const Ids*>& sources) const {
 // One direction of one layer. Longest first, the sentences that still run are always the first.
 void Encoder::recur(int64_t layer, int64_t direction, const Gates& gates, const Encoded& out,
                     const Poll& poll) const {
-  const int64_t size = config_.hidden, index = layer * config_.directions + direction;
+  const int64_t size = config_.encoder_size, index = layer * config_.directions + direction;
   std::vector<int64_t> order(out.sentences());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(),

@@ -58,6 +58,10 @@ class LstmStates {
   const Word* h(int64_t layer) const { return layers_[layer].h[0]; }
   // A row's h in float32 after `update`, and free for any use before it.
   float* scratch(int64_t row) const { return scratch_[row]; }
+  // Several such rows.
+  Matrix updated(int64_t first, int64_t count) const {
+    return {scratch_[first], count, size_, scratch_.width(), 1};
+  }
 
  private:
   struct Layer {

@@ -4,6 +4,7 @@
 
 #include "engine/bahdanau.h"
 #include "engine/ensemble.h"
+#include "engine/luong.h"
 #include "kernels/isa.h"
 
 namespace cover_fast::cpu::engine {
@@ -24,9 +25,10 @@ Model::Model(const Config& c, const Weights& weights, const std::string& precisi
   const Affine embeddings = weights.matrix("decoder.embedding.weight", tokens, c.embedding);
   // A tied matrix is stored at the output layer's scale.
   const float scale = c.tied ? std::sqrt(c.embedding) : 1;
-  decoder = bahdanau_weights(c, weights, embeddings.scaled(scale), arithmetic);
+  decoder = (c.luong ? luong_weights : bahdanau_weights)(c, weights, embeddings.scaled(scale),
+                                                         arithmetic);
   const Affine matrix =
-      c.tied ? embeddings : weights.matrix("decoder.output_weight", tokens, c.embedding);
+      c.tied ? embeddings : weights.matrix("decoder.output_weight", tokens, c.features);
   output.emplace(arithmetic.products,
                  matrix.with_bias(weights.vector("decoder.output_bias", tokens)),
                  std::move(shortlist));

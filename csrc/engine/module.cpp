@@ -48,7 +48,7 @@ Ids to_ids(py::handle array, int64_t vocabulary) {
 
 Config to_config(py::handle config) {
   const auto number = [&](const char* name) { return get<int64_t>(config, name); };
-  require(get<std::string>(config, "decoder") == "bahdanau", "this decoder is not known");
+  const auto score = get<std::string>(config, "attention_score");
   const auto activation = get<std::string>(config, "activation");
   return {number("source_vocab_size"),
           number("target_vocab_size"),
@@ -63,7 +63,15 @@ Config to_config(py::handle config) {
           : activation == "tanh" ? Activation::kTanh
                                  : Activation::kSigmoid,
           get<bool>(config, "attention"),
-          get<bool>(config, "tie_embeddings")};
+          get<bool>(config, "tie_embeddings"),
+          get<bool>(config, "has_bridge"),
+          get<std::string>(config, "decoder") == "luong",
+          get<bool>(config, "input_feeding"),
+          score == "dot"        ? Score::kDot
+          : score == "bilinear" ? Score::kBilinear
+                                : Score::kAdditive,
+          number("encoder_size"),
+          number("feature_size")};
 }
 
 std::shared_ptr<const Shortlist> to_shortlist(py::handle arrays, const Config& config) {
@@ -82,6 +90,11 @@ Options to_options(py::handle from, int64_t vocabulary) {
   to.no_repeat_ngram_size = get<int64_t>(from, "no_repeat_ngram_size");
   to.length_penalty = get<double>(from, "length_penalty");
   to.length_offset = get<int64_t>(from, "length_offset");
+  const auto ending = get<std::string>(from, "ending");
+  to.ending = ending == "all"        ? Ending::kAll
+              : ending == "top"      ? Ending::kTop
+              : ending == "top-once" ? Ending::kTopOnce
+                                     : Ending::kTopAndBeam;
   to.coverage_penalty = get<double>(from, "coverage_penalty");
   to.beam_margin = get<std::optional<double>>(from, "beam_margin");
   to.return_attention = py::bool_(from.attr("return_attention"));

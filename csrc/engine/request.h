@@ -22,10 +22,14 @@ struct Sampling {
   double top_p;
 };
 
+// When a search stops; cover_fast/settings.py defines these.
+enum class Ending { kAll, kTop, kTopOnce, kTopAndBeam };
+
 // What all the sentences of a call share.
 struct Options {
   int64_t beam_size = 1, n_best = 1, min_length = 0, no_repeat_ngram_size = 0, length_offset = 0;
   double length_penalty = 1, coverage_penalty = 0;
+  Ending ending = Ending::kAll;
   std::optional<double> beam_margin;
   std::optional<Sampling> sampling;
   bool return_attention = false;

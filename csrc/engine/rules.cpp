@@ -16,7 +16,8 @@ bool contains(const Ids& ids, int32_t token) {
 
 Beam Rules::make_beam() const {
   const bool attention = options_.return_attention || options_.coverage_penalty > 0;
-  return Beam(options_.beam_size, kStart, attention ? request_.source.size() : 0);
+  return Beam(options_.beam_size, kStart, attention ? request_.source.size() : 0,
+              options_.ending == Ending::kAll);
 }
 
 void Rules::constrain(const Beam& beam, const Beam::Tip& tip, Constraint& out) const {
@@ -105,9 +106,17 @@ double Rules::coverage(const std::vector<float>& attention) const {
   return options_.coverage_penalty * total;
 }
 
+bool Rules::has_reached_ending(const Beam& beam) const {
+  const Ending ending = options_.ending;
+  if (ending == Ending::kAll || !beam.top_ending()) return false;
+  if (ending == Ending::kTop && beam.top_ending() < beam.length()) return false;
+  const int64_t wanted = ending == Ending::kTopAndBeam ? options_.beam_size : options_.n_best;
+  return int64_t(beam.ended().size()) >= wanted;
+}
+
 // A log-probability only falls, so the best live one bounds every score that is still to come.
 bool Rules::is_done(const Beam& beam) const {
-  if (beam.live().empty()) return true;
+  if (beam.live().empty() || has_reached_ending(beam)) return true;
   if (int64_t(beam.ended().size()) < options_.n_best || options_.coverage_penalty > 0) return false;
   const int64_t kindest = options_.length_penalty > 0 ? request_.limit : beam.length();
   const double bound = normalised(beam.live()[0].total, kindest);

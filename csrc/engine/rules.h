@@ -28,6 +28,7 @@ class Rules {
  private:
   void bar_repeats(const Ids& tokens, Constraint& out) const;
   void require(const Ids& tokens, Constraint& out) const;
+  bool has_reached_ending(const Beam& beam) const;
   double normalised(double log_prob, int64_t terms) const;
   double coverage(const std::vector<float>& attention) const;
 

@@ -44,6 +44,8 @@ struct DecodingKernels {
   // Writes a key's row of `exps`, and returns its magnitude.
   float (*prepare_key)(const float* key, int64_t width, float* exps);
   void (*attend)(const QueryAttention&);
+  // Row i of `weights` = softmax(keys query_i), for a few queries.
+  void (*attend_by_dots)(const Matrix& queries, const Matrix& keys, Target weights);
   // out = weights values, for a few rows of weights.
   void (*mix)(const Matrix& weights, const Matrix& values, Target out);
 

@@ -51,13 +51,13 @@ def assert_same_gradients(model, exact, tolerance):
 
 
 @pytest.mark.parametrize("tied", [False, True])
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [name for name in PRESETS if name != "luong"])
 def test_fused_loss_and_gradients_equal_the_plain_ones(preset, tied, device, monkeypatch):
     model = random_model(preset, tie_embeddings=tied, activation="tanh").to(device).train()
     exact, (source, target) = copy.deepcopy(model).double(), batch(device)
     expected = plain_loss(exact, source, target, 0.1)
     expected.backward()
-    monkeypatch.setattr(model.decoder, "step", None)  # the plain way would need it
+    monkeypatch.setattr(model.decoder, "advance", None)  # the plain way would need it
     with use_backend("fused"):
         loss = model.loss(source, target, label_smoothing=0.1)
     loss.backward()
@@ -71,7 +71,7 @@ def test_the_fused_loss_in_plain_torch_as_a_gpu_runs_it(preset, monkeypatch):
     model = random_model(preset, decoder_layers=3).double()
     exact, (source, target) = copy.deepcopy(model), batch()
     plain_loss(exact, source, target, 0.2).backward()
-    monkeypatch.setattr(model.decoder, "step", None)
+    monkeypatch.setattr(model.decoder, "advance", None)
     model.loss(source, target, label_smoothing=0.2).backward()
     assert_same_gradients(model, exact, 1e-10)
 

@@ -50,6 +50,15 @@ inline void attend(const QueryAttention& in) {
   attention::softmax(in.weights, in.steps);
 }
 
+inline void attend_by_dots(const Matrix& queries, const Matrix& keys, Target weights) {
+  for (int64_t i = 0; i < queries.rows; ++i) std::fill_n(weights.at(i, 0).data, keys.rows, 0);
+  add_dot_products(
+      queries.rows, keys.rows, keys.columns,
+      [&](int64_t i) { return queries.data + i * queries.row_stride; },
+      [&](int64_t t) { return keys.data + t * keys.row_stride; }, weights.data, weights.stride);
+  for (int64_t i = 0; i < queries.rows; ++i) attention::softmax(weights.at(i, 0).data, keys.rows);
+}
+
 inline void mix(const Matrix& weights, const Matrix& values, Target out) {
   mix_rows(
       weights, values.columns, [&](int64_t t) { return values.data + t * values.row_stride; },
@@ -86,8 +95,8 @@ inline void add_exps(const float* logits, int64_t size, float shift, float* sums
   }
 }
 
-constexpr DecodingKernels kKernels = {lstm_cell,   activate<false>, activate<true>,
-                                      prepare_key, attend,          mix,
-                                      find_maxima, log_sum_exp,     add_exps};
+constexpr DecodingKernels kKernels = {
+    lstm_cell, activate<false>, activate<true>, prepare_key, attend, attend_by_dots,
+    mix,       find_maxima,     log_sum_exp,    add_exps};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA::decoding
