@@ -12,6 +12,7 @@ from cover_fast import ModelConfig, Seq2Seq, Shortlist, TrainingConfig
 FIXTURES = Path(__file__).parent / "fixtures"
 NUMBER_MODEL = FIXTURES / "model-v1"
 OPENNMT = FIXTURES / "opennmt"
+SENTENCE_MODEL = FIXTURES / "model-v2"
 COMMAND = [sys.executable, "-m", "cover_fast"]
 END = 3
 NUMBERS = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}
@@ -58,6 +59,23 @@ def number_pairs(count, seed=0):
     chance = random.Random(seed)
     sentences = [chance.choices(list(NUMBERS), k=chance.randint(1, 4)) for _ in range(count)]
     return [(" ".join(words), " ".join(NUMBERS[word] for word in words)) for words in sentences]
+
+
+def sentence_pairs(count, seed=0):
+    """Number words made into sentences, with prices, format fields and names among them."""
+    chance = random.Random(seed)
+
+    def part():
+        price, name = chance.randrange(1000), "".join(chance.choices("bdkloaiu", k=7)).title()
+        spans = [(f"{price} euros", f"{price} Euro"), (name, name), ("{name}", "{name}")]
+        return chance.choice(spans if chance.random() < 0.2 else list(NUMBERS.items()))
+
+    def sentence(words):
+        text = " ".join(words)
+        return f"{text[0].upper()}{text[1:]}."
+
+    sentences = ([part() for _ in range(chance.randint(1, 5))] for _ in range(count))
+    return [tuple(map(sentence, zip(*parts, strict=True))) for parts in sentences]
 
 
 def write_tsv(path, pairs):

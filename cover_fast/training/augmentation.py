@@ -7,7 +7,7 @@ their full stops, as headings do, and some are joined into long sentences.
 
 import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cover_fast.config import END
@@ -69,26 +69,39 @@ class _Draft:
         )
 
 
-def masked(pair: Pair) -> Pair:
-    """With placeholders for the spans that both sides share, as in translating."""
+def masked(pair: Pair, known: Container[str] | None = None) -> Pair:
+    """With placeholders for the spans that both sides share, and for shared names not `known`."""
     draft = _Draft(pair, {kind: list(reversed(kind.value)) for kind in Kind})
-    _mask_shared(draft)
+    links = _mask_shared(draft)
+    if known is not None:
+        source = _single_words(pair[0], [link.source for link in links])
+        target = _single_words(pair[1], [link.target for link in links])
+        for word, match in source.items():
+            if word not in known and word in target and match[0][0].isupper():
+                draft.mask(match.span(), target[word].span(), Kind.NAME)
     return draft.edited()
 
 
 def with_spans_masked(encoder: Encoder) -> Iterable[Encoded]:
-    """The encoder's pairs, masked if its tokenizers have placeholders."""
+    """The encoder's pairs as a search would see them, if its tokenizers have placeholders."""
     if not encoder.tokenizers.source.placeholders:
         return encoder
-    return _encoded((masked(pair) for pair, _, _ in encoder), encoder.tokenizers)
+    known = set(map(str.lower, encoder.tokenizers.source.words))
+    return _encoded((masked(pair, known) for pair, _, _ in encoder), encoder.tokenizers)
 
 
 def augmented(encoder: Encoder, seed: int) -> Iterable[Encoded]:
     """The encoder's pairs, augmented if its tokenizers have placeholders."""
-    if not encoder.tokenizers.source.placeholders:
+    tokenizers = encoder.tokenizers
+    if not tokenizers.source.placeholders:
         return encoder
-    augment = Augmenter(sample_pairs(encoder.corpus), encoder.tokenizers.source.words, seed)
-    return _encoded(augment(pair for pair, _, _ in encoder), encoder.tokenizers)
+
+    def fits(pair: Pair) -> bool:
+        ids = (tokenizer.encode(text) for tokenizer, text in zip(tokenizers, pair, strict=True))
+        return max(map(len, ids)) <= encoder.max_length
+
+    augment = Augmenter(sample_pairs(encoder.corpus), tokenizers.source.words, seed, fits)
+    return _encoded(augment(pair for pair, _, _ in encoder), tokenizers)
 
 
 def _encoded(pairs: Iterable[Pair], tokenizers: Tokenizers) -> Iterator[Encoded]:
@@ -98,11 +111,16 @@ def _encoded(pairs: Iterable[Pair], tokenizers: Tokenizers) -> Iterator[Encoded]
 
 
 class Augmenter:
-    """Its choices follow from the seed and the order of the pairs."""
+    """Its choices follow from the seed and the order of the pairs.
 
-    def __init__(self, sample: Sequence[Pair], known: frozenset[str], seed: int) -> None:
+    Pairs are joined only into one that `fits`.
+    """
+
+    def __init__(
+        self, sample: Sequence[Pair], known: frozenset[str], seed: int, fits: Callable[[Pair], bool]
+    ) -> None:
         self._dictionary, self._chance = Dictionary(sample), random.Random(seed)
-        self._known = {word.lower() for word in known}
+        self._known, self._fits = {word.lower() for word in known}, fits
 
     def __call__(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
         waiting, wanted, copies = list[Pair](), 0, 0
@@ -114,7 +132,7 @@ class Augmenter:
             if is_statement and wanted:
                 waiting.append(pair)
                 if len(waiting) == wanted:
-                    yield self._joined(waiting)
+                    yield from self._joined(waiting)
                     waiting, wanted = [], 0
                 continue
             if all(side[-1] in ".!" and len(side) > 1 for side in pair) and self._happens(_HEADING):
@@ -124,7 +142,7 @@ class Augmenter:
                 copies += 1
                 yield self._varied(pair, self._shuffled())
         if waiting:
-            yield self._joined(waiting)
+            yield from self._joined(waiting)
 
     def _happens(self, chance: float) -> bool:
         return self._chance.random() < chance
@@ -137,7 +155,7 @@ class Augmenter:
         """Drawn in any order, all placeholders are learned equally well."""
         return {kind: self._chance.sample(kind.value, len(kind.value)) for kind in Kind}
 
-    def _joined(self, pairs: list[Pair]) -> Pair:
+    def _joined(self, pairs: list[Pair]) -> list[Pair]:
         free = self._shuffled()
         source, target = self._varied(pairs[0], free)
         for pair in pairs[1:]:
@@ -146,7 +164,9 @@ class Augmenter:
             if joint != ". " and first and first[0].lower() in self._dictionary.small:
                 translation = translation[0].lower() + translation[1:]
             source, target = source[:-1] + joint + more, target[:-1] + joint + translation
-        return source, target
+        if self._fits((source, target)):
+            return [(source, target)]
+        return [self._varied(pair, self._shuffled()) for pair in pairs]
 
     def _varied(self, pair: Pair, free: dict[Kind, list[str]]) -> Pair:
         draft = _Draft(pair, free)

@@ -26,8 +26,8 @@ class Dictionary:
         words = [(WORD.findall(source), WORD.findall(target)) for source, target in sample]
         counts = Counter(word.lower() for source, _ in words for word in source)
         self.translations = _translations(words)
-        ranked = counts.most_common()[min(_FUNCTION_WORDS, len(counts) // 10) :]
-        self.content = {word for word, count in ranked if count >= 10}
+        frequent = [word for word, count in counts.most_common() if count >= 10]
+        self.content = set(frequent[min(_FUNCTION_WORDS, len(frequent) // 10) :])
         self.names = _usually(True, (source for source, _ in words))
         self.small = _usually(False, (target for _, target in words))
         self.numerals = _numerals([source.lower().split() for source, _ in sample])
@@ -36,7 +36,8 @@ class Dictionary:
 def known_words(sample: Sequence[Pair]) -> frozenset[str]:
     """The source words, as they are written, of which a model can learn a translation.
 
-    A word counts less where the target merely repeats it, so that rare names are left out.
+    A word must be translated twice, or repeated in the target twenty times. So rare names are left
+    out, and frequent ones, which the model learns to inflect, are in.
     """
     evidence, forms = Counter[str](), set[str]()
     for source, target in sample:

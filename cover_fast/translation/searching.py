@@ -125,7 +125,7 @@ class Searcher:
         for group, digits in zip(groups, (self._digits, ()), strict=True):
             if jobs and not group:  # with no jobs at all, the engine still checks the options
                 continue
-            suppressed = [*barred, *target.placeholders.values(), *digits]
+            suppressed = [*barred, *self._reserved, *digits]
             results = engine([x for _, x in group], **options | {"suppress_tokens": suppressed})
             texts = iter(target.decode_all([x.tokens for best in results for x in best]))
             for (i, _), best in zip(group, results, strict=True):
@@ -178,7 +178,7 @@ class Searcher:
         token = prefix[-1]
         if options.get("no_repeat_ngram_size") and token in prefix[:-1]:
             return False
-        barred = *options.get("suppress_tokens", ()), *self._tokenizers.target.placeholders.values()
+        barred = *options.get("suppress_tokens", ()), *self._reserved
         return token > END and token not in barred and token not in self._digits
 
     def _restored(self, job: Job, output: str) -> str:
@@ -193,6 +193,12 @@ class Searcher:
     @functools.cached_property
     def _pieces(self) -> list[str]:
         return self._tokenizers.target.pieces(range(len(self._tokenizers.target)))
+
+    @functools.cached_property
+    def _reserved(self) -> list[int]:
+        """The placeholders; and the unknown token, which such a model never needs."""
+        placeholders = self._tokenizers.target.placeholders
+        return [*placeholders.values(), UNKNOWN] if placeholders else []
 
     @functools.cached_property
     def _digits(self) -> frozenset[int]:
