@@ -12,6 +12,7 @@ from cover_fast.decoding.hypothesis import Hypothesis, attention_array
 from cover_fast.decoding.options import MAX_BEAM_SIZE, Request
 from cover_fast.text.tokenizer import SPACE_MARK, Tokenizers
 from cover_fast.translation.prefixes import completions, starting_with
+from cover_fast.translation.repair import has_run_on, repaired_start
 from cover_fast.translation.result import Candidate
 from cover_fast.translation.segment import Segment
 
@@ -30,6 +31,7 @@ class Job:
     segment: Segment
     source: list[int]
     typed: str = ""
+    start: Sequence[int] = ()  # the ids with which a second try starts
     stream: int = 0  # tells its random numbers from those of other segments
 
 
@@ -88,7 +90,44 @@ class Searcher:
 
     def _beam_search(self, jobs: Sequence[Job], options: Options) -> Found:
         found = self._run(self._engine.search, jobs, options, complete=True)
-        return [best if len(best) < 2 else _distinct(best) for best in found]
+        found = [best if len(best) < 2 else _distinct(best) for best in found]
+        run_on = [
+            i
+            for i, (job, best) in enumerate(zip(jobs, found, strict=True))
+            if job.segment.fillers and best and not job.typed
+            if has_run_on(job.segment.text, len(job.source), best[0].hypothesis, best[0].text)
+        ]
+        if run_on and self._engine.config.attention and options.get("max_length") is None:
+            again = self._second_tries([jobs[i] for i in run_on], options)
+            for i, best in zip(run_on, again, strict=True):
+                if best and best[0].terms < found[i][0].terms:
+                    found[i] = _distinct(best)
+        return found
+
+    def _second_tries(self, jobs: list[Job], options: Options) -> Found:
+        source_ids, target_ids = (tokenizer.placeholders for tokenizer in self._tokenizers)
+        barred = [*options.get("suppress_tokens", ()), *self._digits, UNKNOWN]
+        size = options.get("no_repeat_ngram_size", 0)
+        drafts = self._engine.search(
+            [job.source for job in jobs],
+            suppress_tokens=barred,
+            no_repeat_ngram_size=size,
+            return_attention=True,
+        )
+        started = []
+        for job, (draft,) in zip(jobs, drafts, strict=True):
+            fillers, paired = job.segment.fillers, set().union(*job.segment.brackets())
+            start = repaired_start(
+                draft.tokens,
+                attention_array(draft),
+                required={target_ids[x]: job.source.index(source_ids[x]) for x in fillers},
+                brackets=[target_ids[x] for x in fillers if x in paired],
+                reserved=self._reserved,
+                pieces=self._pieces,
+            )
+            ngrams = list(zip(*(start[i:] for i in range(size)), strict=False))
+            started.append(replace(job, start=start) if len(set(ngrams)) == len(ngrams) else job)
+        return self._run(self._engine.search, started, options, complete=False)
 
     def _draw(self, jobs: Sequence[Job], options: Options) -> Found:
         return self._run(self._engine.sample, jobs, options, complete=False)
@@ -149,7 +188,7 @@ class Searcher:
 
     def _request(self, job: Job, options: Options) -> Request:
         target, segment = self._tokenizers.target, job.segment
-        ids, prefix = target.placeholders, []
+        ids, prefix = target.placeholders, list(job.start)
         if job.typed:
             typed = segment.mask(job.typed, unfinished=True)
             prefix = target.encode(typed.capitalize() if segment.capitals else typed)
