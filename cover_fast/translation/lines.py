@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import NamedTuple
 
 from cover_fast.config import END
 from cover_fast.decoding.hypothesis import attention_array
@@ -30,6 +31,20 @@ MAX_LINE_TOKENS = 1000
 _PIECE_CHARACTERS = 200  # of four bytes each, these still come to fewer tokens than that
 
 log = logging.getLogger(__name__)
+
+
+class Call(NamedTuple):
+    """The lines that are asked for, their numbers in messages, and how they are to be read."""
+
+    texts: list[str]
+    numbers: Sequence[int]
+    prefixes: list[str] | None
+    planner: Planner
+
+    def only(self, places: list[int]) -> "Call":
+        texts, numbers = [self.texts[i] for i in places], [self.numbers[i] for i in places]
+        prefixes = self.prefixes and [self.prefixes[i] for i in places]
+        return Call(texts, numbers, prefixes, self.planner)
 
 
 @dataclass
@@ -76,19 +91,20 @@ class Reader:
         self._protector = Protector(tokenizers.source) if tokenizers.source.placeholders else None
         self._has_warned = False
 
-    def read(
-        self,
-        texts: list[str],
-        *,
-        first_line: int,
-        prefixes: list[str] | None,
-        split: bool | None,
-        glossary: Glossary | None,
-    ) -> Lines:
+    def planner(self, split: bool | None, glossary: Glossary | None) -> Planner:
         split = self._settings.split_sentences if split is None else split
-        if split is None and not self._has_warned:
-            self._warn_of_sentences(texts, first_line)
-        planner, source = self._planner(bool(split), glossary), self._tokenizers.source
+        return Planner(
+            protector=self._protector,
+            glossary=glossary,
+            language=self._settings.language,
+            split=split,
+            max_characters=self._settings.max_characters if split else None,
+        )
+
+    def read(self, call: Call) -> Lines:
+        (texts, numbers, prefixes, planner), source = call, self._tokenizers.source
+        if planner.split is None and not self._has_warned:
+            self._warn_of_sentences(call)
         plans = list(map(planner, texts))
         encoded = iter(source.encode_all(x.text for plan in plans for x in plan.segments))
         lines = Lines(self._tokenizers, texts)
@@ -99,7 +115,7 @@ class Reader:
                 # What is typed may hold any span, and its commas need not be the source's.
                 special = replace(planner, trim=False, max_characters=None)
             if tokens > MAX_LINE_TOKENS:
-                warn_of_pieces(first_line + i, tokens)
+                warn_of_pieces(numbers[i], tokens)
                 if special or max(map(len, ids)) > MAX_LINE_TOKENS:
                     special = replace(
                         special or planner, split=True, max_characters=_PIECE_CHARACTERS
@@ -114,7 +130,7 @@ class Reader:
             lines.plans.append(plan)
             lines.firsts.append(len(lines.jobs))
             for segment, sentence in zip(plan.segments, ids, strict=True):
-                lines.jobs.append(Job(first_line + i, segment, source.ended(sentence), typed))
+                lines.jobs.append(Job(numbers[i], segment, source.ended(sentence), typed))
                 typed = ""
         return lines
 
@@ -122,7 +138,7 @@ class Reader:
         self, sources: list[str], targets: list[str]
     ) -> Iterator[tuple[list[int], list[int]]]:
         """The ids of each pair, masked as a search would have them if it did not split lines."""
-        planner, pairs = self._planner(False, None), []
+        planner, pairs = self.planner(False, None), []
         for source, target in zip(sources, targets, strict=True):
             if self._protector and len((plan := planner(source)).segments) == 1:
                 (segment,), (before, after) = plan.segments, map(str.strip, plan.gaps)
@@ -132,17 +148,8 @@ class Reader:
         ids = [x.encode_all(pair[i] for pair in pairs) for i, x in enumerate(self._tokenizers)]
         return zip(ids[0], ids[1], strict=True)
 
-    def _planner(self, split: bool, glossary: Glossary | None) -> Planner:
-        return Planner(
-            protector=self._protector,
-            glossary=glossary,
-            language=self._settings.language,
-            split=split,
-            max_characters=self._settings.max_characters if split else None,
-        )
-
-    def _warn_of_sentences(self, texts: list[str], first_line: int) -> None:
-        for number, text in enumerate(texts, start=first_line):
+    def _warn_of_sentences(self, call: Call) -> None:
+        for number, text in zip(call.numbers, call.texts, strict=True):
             if sentence_ends(text.strip(), self._settings.language):
                 self._has_warned = True
                 log.warning(

@@ -20,7 +20,7 @@ from cover_fast.translation.segment import Segment, masked, partners
 _LINE_BREAKS = "\0\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
 _ONE_LINE = str.maketrans(dict.fromkeys(_LINE_BREAKS, " ") | {"\ufeff": ""})
 # One sentence of letters and commas, as most lines are. It can hold no span but a name.
-_PLAIN = re.compile(r"[A-Za-z](?:[A-Za-z ,']|-(?!-))*[A-Za-z][.?!]")
+_PLAIN = re.compile(r"[A-Za-z][A-Za-z ,'-]{0,200}[A-Za-z][.?!]")
 _BULLET = re.compile(r"(?:[-\u2013\u2014.,;:!?]+\s+|[,;:.]+)*+")
 _PAUSE = re.compile(r"[,;:](?=\s)|\s[-\u2013\u2014](?=\s)")
 _QUOTES = '"\u201c\u201d'
@@ -60,20 +60,23 @@ class Planner:
     protector: Protector | None
     glossary: Glossary | None
     language: str
-    split: bool
+    split: bool | None
     max_characters: int | None
     trim: bool = True
 
-    def __call__(self, line: str) -> Plan:
-        protector, most = self.protector, self.max_characters or len(line)
-        if protector is None and not self.split:
-            return Plan(line, [Segment(0, len(line), line)], _NO_GAPS)
-        if _PLAIN.fullmatch(line) and len(line) <= most and self.glossary is None:
-            if protector is None:
-                return Plan(line, [Segment(0, len(line), line)], _NO_GAPS)
-            if protector.reads_ascii and protector.knows_all_names(line) and not line.isupper():
-                return Plan(line, [Segment(0, len(line), line)], _NO_GAPS)
+    def is_plain(self, line: str) -> bool:
+        """Whether the line is one short sentence that the model can be given as it is."""
+        if not _PLAIN.fullmatch(line) or len(line) > (self.max_characters or len(line)):
+            return False
+        if (protector := self.protector) is None:
+            return True
+        is_ordinary = self.glossary is None and "--" not in line and not line.isupper()
+        return is_ordinary and protector.knows_all_of(line)
 
+    def __call__(self, line: str) -> Plan:
+        protector = self.protector
+        if (protector is None and not self.split) or self.is_plain(line):
+            return Plan(line, [Segment(0, len(line), line)], _NO_GAPS)
         text = normalized(line)
         spans = protector.spans(text, self.glossary) if protector else []
         ends = sentence_ends(text, self.language, spans) if self.split else []

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import string
 from collections.abc import Iterable, Iterator
 
 from cover_fast.text.placeholders import Kind
@@ -10,7 +11,7 @@ from cover_fast.text.tokenizer import BaseTokenizer
 from cover_fast.translation.glossary import Glossary
 
 _PUNCTUATION = ",.;:!?'\"-\u2018\u2019\u201c\u201d\u201e\u2013\u2014\u2026"
-_CAPITALISED = re.compile(r"\b[A-Z][A-Za-z]*|\b[a-z]++[A-Z]")
+_CAPITALISED = re.compile(r"\b[a-z]*+[A-Z][A-Za-z]*")
 _WITHIN_A_NAME = " ", "-", "'", "\u2019"
 
 
@@ -20,9 +21,12 @@ class Protector:
     def __init__(self, tokenizer: BaseTokenizer) -> None:
         self._tokenizer = tokenizer
         self._known = frozenset(map(str.lower, tokenizer.words))
+        self._reads_ascii = all(map(tokenizer.has, string.ascii_lowercase))
 
-    def knows_all_names(self, ascii_text: str) -> bool:
-        return self._known.issuperset(map(str.lower, _CAPITALISED.findall(ascii_text)))
+    def knows_all_of(self, ascii_text: str) -> bool:
+        """Whether it has no unseen letter and no unseen name."""
+        names = map(str.lower, _CAPITALISED.findall(ascii_text))
+        return self._reads_ascii and self._known.issuperset(names)
 
     @functools.cached_property
     def _unseen(self) -> re.Pattern[str]:
@@ -30,10 +34,6 @@ class Protector:
         seen = "".join(x + x.upper() for x in pieces if len(x) == 1 and x != "\u2581")
         one = rf"[^\s{re.escape(seen + _PUNCTUATION)}]"
         return re.compile(rf"{one}++(?:,?[ \u00a0]{one}++)*+")
-
-    @functools.cached_property
-    def reads_ascii(self) -> bool:
-        return all(map(self._tokenizer.has, "abcdefghijklmnopqrstuvwxyz"))
 
     def spans(self, text: str, glossary: Glossary | None) -> list[Span]:
         """In order, and without overlap."""

@@ -62,6 +62,22 @@ class Searcher:
                 found[i] = _distinct(found[i] + [x for x in more if x.hypothesis.score <= top])
         return [best[:count] for best in found]
 
+    def best_texts(self, sentences: list[str], options: Options) -> list[str]:
+        """For sentences with no spans and no prefix. A text may be blank."""
+        if not sentences:
+            return []
+        source, target = self._tokenizers
+        options = {name: x for name, x in options.items() if name != "replace_unknown"}
+        options["suppress_tokens"] = [
+            *options.get("suppress_tokens", ()),
+            *self._reserved,
+            *self._digits,
+        ]
+        found = self._engine.search(
+            list(map(source.ended, source.encode_all(sentences))), **options
+        )
+        return target.decode_all([best[0].tokens for best in found])
+
     def sample(self, jobs: Sequence[Job], options: Options) -> Found:
         return self._not_blank(self._draw, jobs, options, least=options["count"])
 

@@ -15,7 +15,7 @@ from cover_fast.settings import TextSettings
 from cover_fast.text.lines import check_size
 from cover_fast.text.tokenizer import Tokenizers
 from cover_fast.translation.glossary import Glossary
-from cover_fast.translation.lines import MAX_LINE_TOKENS, Lines, Reader, warn_of_pieces
+from cover_fast.translation.lines import MAX_LINE_TOKENS, Call, Reader, warn_of_pieces
 from cover_fast.translation.result import Translation, best_combinations, mean_score
 from cover_fast.translation.searching import Searcher
 
@@ -96,9 +96,21 @@ class Translator:
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
         """The best translation of each text. The options are those of `search`."""
-        lines = self._read("texts", texts, options)
-        best = (found[0].text for found in self._searcher.search(lines.jobs, options))
-        return [plan.joined(list(islice(best, len(plan.segments)))) for plan in lines.plans]
+        call = self._call("texts", texts, options)
+        results = [""] * len(call.texts)
+        # Most lines need no plan, and making one would take a fifth of the fastest search's time.
+        if call.prefixes is None and not options.get("replace_unknown"):
+            plain = [i for i, text in enumerate(call.texts) if call.planner.is_plain(text)]
+            found = self._searcher.best_texts([call.texts[i] for i in plain], options)
+            for i, text in zip(plain, found, strict=True):
+                results[i] = text
+        rest = [i for i, text in enumerate(results) if not text]
+        if rest or not results:
+            lines = self._reader.read(call.only(rest))
+            best = (x[0].text for x in self._searcher.search(lines.jobs, options))
+            for i, plan in zip(rest, lines.plans, strict=True):
+                results[i] = plan.joined(list(islice(best, len(plan.segments))))
+        return results
 
     def search(self, texts: Iterable[str], **options: Any) -> list[list[Translation]]:
         """The `n_best` translations of each text, best first, and each with a text of its own.
@@ -112,7 +124,7 @@ class Translator:
             replace_unknown: whether each unknown token becomes the most attended source word.
             first_line: the number that the first text has in messages.
         """
-        lines, results = self._read("texts", texts, options), []
+        lines, results = self._reader.read(self._call("texts", texts, options)), []
         found = iter(self._searcher.search(lines.jobs, options))
         for i, plan in enumerate(lines.plans):
             candidates = list(islice(found, len(plan.segments)))
@@ -143,7 +155,7 @@ class Translator:
         With a `seed`, a source's draws depend only on its number, counted from `first_line`. The
         other options are those of `search` that do not concern the beam.
         """
-        lines, results = self._read("sources", sources, options), []
+        lines, results = self._reader.read(self._call("sources", sources, options)), []
         lines.number_streams()
         options |= {"count": count, "temperature": temperature, "top_k": top_k, "top_p": top_p}
         found = iter(self._searcher.sample(lines.jobs, options | {"seed": seed}))
@@ -176,7 +188,7 @@ class Translator:
         scores = iter(self.engine.score(source_ids, target_ids))
         return [sum(islice(scores, count)) for count in counts]
 
-    def _read(self, name: str, texts: Iterable[str], options: dict[str, Any]) -> Lines:
+    def _call(self, name: str, texts: Iterable[str], options: dict[str, Any]) -> Call:
         """Takes the options that concern text out of `options`, and leaves the engine's."""
         first_line, glossary = options.pop("first_line", 1), options.pop("glossary", None)
         texts, prefixes = _checked(name, texts, first_line), options.pop("target_prefixes", None)
@@ -187,13 +199,9 @@ class Translator:
                 raise ValueError(
                     f"there are {len(texts)} {name}, but {len(prefixes)} target_prefixes"
                 )
-        return self._reader.read(
-            texts,
-            first_line=first_line,
-            prefixes=prefixes,
-            split=options.pop("split_sentences", None),
-            glossary=self._glossary if glossary is None else self._checked_glossary(glossary),
-        )
+        terms = self._glossary if glossary is None else self._checked_glossary(glossary)
+        planner = self._reader.planner(options.pop("split_sentences", None), terms)
+        return Call(texts, range(first_line, first_line + len(texts)), prefixes, planner)
 
     def _checked_glossary(self, terms: Terms | None) -> Glossary | None:
         if terms is None or terms == {}:
