@@ -217,11 +217,16 @@ def test_a_truncated_checkpoint_is_named(tmp_path):
         train(config)
 
 
-def test_a_checkpoint_of_format_1_resumes_whole(tmp_path):
-    config = number_run(tmp_path, pairs=40, max_steps=7)
-    shutil.copytree(FIXTURES / "run-v1", tmp_path, dirs_exist_ok=True)
+@pytest.mark.parametrize(
+    ("version", "settings"),
+    [(1, {}), (1, {"languages": [1, 2]}), (2, {"metric": "chrf", "target_tokenizer": "word"})],
+    ids=str,
+)
+def test_a_checkpoint_of_each_format_resumes_whole(tmp_path, version, settings):
+    config = number_run(tmp_path, pairs=40, max_steps=7, **settings)
+    shutil.copytree(FIXTURES / f"run-v{version}", tmp_path, dirs_exist_ok=True)
     before = {name: x.clone() for name, x in weights_of(config).items()}
-    with pytest.raises(ValueError, match="whose metric is bleu, not accuracy"):
+    with pytest.raises(ValueError, match=f"whose metric is {config.metric}, not accuracy"):
         train(replace(config, metric="accuracy"))
     train(config, quiet=True)
     after = weights_of(config)
