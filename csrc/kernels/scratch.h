@@ -15,6 +15,17 @@
 
 namespace cover_fast::cpu {
 
+constexpr size_t kHugePage = 2 << 20;
+
+// For the whole huge pages within these bytes. The system is free to ignore it.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  if (std::align(kHugePage, kHugePage, data, bytes)) {
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+#endif
+}
+
 // Uninitialised floats that start on a cache line.
 class Scratch {
  public:
@@ -25,11 +36,11 @@ class Scratch {
   float* data() const { return block_.data.get(); }
 
  private:
-  static constexpr size_t kHugePage = 2 << 20, kMaxSpareBlocks = 16;
+  static constexpr size_t kMaxSpareBlocks = 16;
 #if defined(__SANITIZE_ADDRESS__)
   static constexpr size_t kMaxSpareBytes = 0;  // a reused block could hide an overrun
 #else
-  static constexpr size_t kMaxSpareBytes = 32 << 20;
+  static constexpr size_t kMaxSpareBytes = 64 << 20;
 #endif
 
   struct Free {
@@ -59,9 +70,7 @@ class Scratch {
     if (huge) bytes = (bytes + kHugePage - 1) / kHugePage * kHugePage;
     void* data;
     if (posix_memalign(&data, huge ? kHugePage : 64, bytes)) throw std::bad_alloc();
-#if defined(MADV_HUGEPAGE)
-    if (huge) madvise(data, bytes, MADV_HUGEPAGE);
-#endif
+    prefer_huge_pages(data, bytes);
     return {std::unique_ptr<float, Free>(static_cast<float*>(data)), bytes};
   }
 

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "kernels/isa.h"
+#include "kernels/scratch.h"
 #include "ops/lengths.h"
 
 namespace cover_fast::cpu {
@@ -24,7 +25,9 @@ struct Wanted {
 
   Wanted(bool wanted, Shape shape)
       : tensor(wanted ? kFloat.empty(shape) : kFloat.empty({0})),
-        data(wanted ? output<float>(tensor) : nullptr) {}
+        data(wanted ? output<float>(tensor) : nullptr) {
+    prefer_huge_pages(data, tensor.numel() * sizeof(float));
+  }
 };
 
 struct LstmArguments {

@@ -186,7 +186,7 @@ inline void collect_weight_gradient(DensePlanes grad, int64_t channels, float* g
 // the threads. The spaces hold planes of [channels, width] and [tiles, width].
 template <class Body>
 void for_each_band(int64_t channels, int64_t tiles, const Body& body) {
-  constexpr int64_t kWidest = 128;
+  constexpr int64_t kWidest = 256;
   const int64_t wanted = round_up(ceil_div(channels, kWidest), thread_count());
   const int64_t width = round_up(ceil_div(channels, wanted), kPanel);
   parallel_for(
@@ -210,9 +210,49 @@ inline bool pays(const ConvInputs& conv) {
   return conv.taps == kTaps && tiles * kPoints + kOverheadRows < rows * kTaps;
 }
 
+// From transformed `input` and `weights` to the outputs of the tiles, in the channels from `first`.
+inline void convolve(const ConvForward& conv, const Place* tiles, DensePlanes input,
+                     PackedPlanes weights, int64_t first, float* space) {
+  const DensePlanes products{space, input.rows, weights.columns};
+  for (int p = 0; p < kPoints; ++p)
+    multiply(input.matrix(p), weights.panels(p), products.target(p));
+  for (int64_t t = 0; t < input.rows; ++t) {
+    const Place tile = tiles[t];
+    for_each_vector(weights.columns, [&](int64_t c, auto lanes) {
+      Vec points[kPoints], sums[kTile];
+      products.get(t, c, points, lanes);
+      from_points(kMaps.output, points, sums);
+      for (int i = 0; i < kTile && tile.reaches(i); ++i) {
+        finish(conv, tile.row(i), first + c, sums[i], lanes);
+      }
+    });
+  }
+}
+
+// Where the weights are small, threads divide the tiles instead of the channels. Each transforms
+// the weights for itself, and takes a few tiles at a time from input to output within its cache.
+inline void forward_by_tiles(const ConvForward& conv, const std::vector<Place>& tiles) {
+  constexpr int64_t kAtOnce = 6 * kTileRows;
+  const int64_t channels = conv.channels;
+  parallel_for(tiles.size(), channels * (kLine + channels / 2), [&](int64_t begin, int64_t end) {
+    const Scratch weight_space = plane_space(channels, channels);
+    const Scratch input_space = plane_space(kAtOnce, channels),
+                  sums = plane_space(kAtOnce, channels);
+    const PackedPlanes weights{weight_space.data(), channels, channels};
+    transform_weights_transposed(conv.weight, weights);
+    for (int64_t first = begin; first < end; first += kAtOnce) {
+      const DensePlanes input{input_space.data(), std::min(kAtOnce, end - first), channels};
+      for (int64_t t = 0; t < input.rows; ++t) transform_input(conv, tiles[first + t], 0, input, t);
+      convolve(conv, &tiles[first], input, weights, 0, sums.data());
+    }
+  });
+}
+
 inline void forward(const ConvForward& conv) {
   const std::vector<Place> tiles = places(conv, kTile);
   const int64_t count = tiles.size(), channels = conv.channels;
+  if (channels <= 384 && 3 * count >= channels * thread_count())
+    return forward_by_tiles(conv, tiles);
 
   const Scratch input_space = plane_space(count, channels);
   const DensePlanes input{input_space.data(), count, channels};
@@ -223,21 +263,8 @@ inline void forward(const ConvForward& conv) {
   // Bands of output channels.
   for_each_band(channels, count, [&](int64_t first, int64_t width, float* large, float* small) {
     const PackedPlanes weights{large, channels, width};
-    const DensePlanes products{small, count, width};
     transform_weights_transposed(conv.weight + first * channels * kTaps, weights);
-    for (int p = 0; p < kPoints; ++p)
-      multiply(input.matrix(p), weights.panels(p), products.target(p));
-    for (int64_t t = 0; t < count; ++t) {
-      const Place tile = tiles[t];
-      for_each_vector(width, [&](int64_t c, auto lanes) {
-        Vec points[kPoints], sums[kTile];
-        products.get(t, c, points, lanes);
-        from_points(kMaps.output, points, sums);
-        for (int i = 0; i < kTile && tile.reaches(i); ++i) {
-          finish(conv, tile.row(i), first + c, sums[i], lanes);
-        }
-      });
-    }
+    convolve(conv, tiles.data(), input, weights, first, small);
   });
 }
 

@@ -17,9 +17,7 @@ inline void linear(const Matrix& x, const float* weights, int64_t outputs, float
   }
   share_columns(outputs, (x.rows + 2) * depth / 64, [&](int64_t first, int64_t count) {
     for (int64_t i = 0; i < x.rows; ++i) std::fill_n(out + i * outputs + first, count, 0);
-    add_dot_products(
-        x.rows, count, depth, [&](int64_t i) { return x.data + i * x.row_stride; },
-        [&](int64_t j) { return weights + (first + j) * depth; }, out + first, outputs);
+    add_dot_products(x, dense(weights + first * depth, count, depth), out + first, outputs);
   });
 }
 

@@ -69,18 +69,20 @@ void pack(const Matrix& b, PanelsOf<kWidth> out) {
   }
 }
 
-// Fetches kLines cache lines of `upcoming` for each row of the panel.
-template <int kRows, int kLines, int kWidth = kPanel>
+// Fetches kLines cache lines of `upcoming` for each row of the panel, and with kFetchLeft also the
+// rows that lie below `a`.
+template <int kRows, int kLines, bool kFetchLeft = false>
 [[gnu::noinline]] void multiply_tile(const Matrix& a, const float* panel, const float* upcoming,
                                      Target out, int64_t columns) {
-  constexpr int kVectors = kWidth / kLanes;
+  constexpr int kVectors = kPanelVectors;
   Vec sums[kRows][kVectors] = {};
   const float* left = a.data;
   const int64_t down = a.row_stride, along = a.column_stride;
   for (int i = 0; i < kRows; ++i) {
-    for (int j = 0; j < kWidth; j += kLine) __builtin_prefetch(out.data + i * out.stride + j, 1);
+    for (int j = 0; j < kPanel; j += kLine) __builtin_prefetch(out.data + i * out.stride + j, 1);
   }
-  for (int64_t k = a.columns; k > 0; --k, left += along, panel += kWidth) {
+  for (int64_t k = a.columns; k > 0; --k, left += along, panel += kPanel) {
+    if (kFetchLeft) __builtin_prefetch(left + (kRows + (k & 7)) * down, 0, 2);
     COVER_FAST_UNROLL
     for (int i = 0; i < kLines; ++i, upcoming += kLine) __builtin_prefetch(upcoming, 0, 2);
     Vec right[kVectors];
@@ -96,9 +98,9 @@ template <int kRows, int kLines, int kWidth = kPanel>
   write_tile(sums, out, columns);
 }
 
-// `a` by one panel, while the `next` one is fetched.
+// `a` by one panel, while the `next` one is fetched. A `cold` left operand is in no near cache yet.
 inline void multiply_panel(const Matrix& a, const float* panel, const float* next, Target out,
-                           int64_t columns) {
+                           int64_t columns, bool cold = false) {
   constexpr int kLines = ceil_div(kPanel, kLine);
   for_each_tile<kTileRows>(a.rows, [&](int64_t i, auto size) {
     constexpr int kRows = decltype(size)::value;
@@ -109,16 +111,18 @@ inline void multiply_panel(const Matrix& a, const float* panel, const float* nex
     } else {
       // The first tiles each fetch a part of the next panel.
       const float* part = next + i / kTileRows % kLines * a.columns * kLine;
-      multiply_tile<kRows, 1>(rows, panel, part, out.at(i, 0), columns);
+      const auto tile =
+          cold ? multiply_tile<kRows, 1, kRows == kTileRows> : multiply_tile<kRows, 1>;
+      tile(rows, panel, part, out.at(i, 0), columns);
     }
   });
 }
 
 // One block of `a` by the rows of `b` from `k` on.
-inline void multiply_block(const Matrix& a, Panels b, int64_t k, Target out) {
+inline void multiply_block(const Matrix& a, Panels b, int64_t k, Target out, bool cold = false) {
   for (int64_t j = 0; j < b.columns; j += kPanel) {
     const float* next = b.at(k, j + kPanel < b.columns ? j + kPanel : 0);
-    multiply_panel(a, b.at(k, j), next, out.at(0, j), b.columns - j);
+    multiply_panel(a, b.at(k, j), next, out.at(0, j), b.columns - j, cold && j == 0);
   }
 }
 
@@ -142,7 +146,7 @@ inline void multiply(const Matrix& a, Panels b, Target out) {
         }
         block = {gathered.data(), block.rows, block.columns, 1, kBlockRows};
       }
-      multiply_block(block, b, k, out.at(i, 0));
+      multiply_block(block, b, k, out.at(i, 0), !transposed);
     }
   }
 }
@@ -168,20 +172,34 @@ inline void matmul_packed(const Matrix& a, const float* packed, int64_t columns,
   });
 }
 
-// Packs `b` a block at a time, just before its use.
-inline void matmul(const Matrix& a, const Matrix& b, Target out) {
-  const int64_t width = a.rows <= kBlockRows ? kWidestPanel : 8 * kWidestPanel;
-  share_columns(b.columns, a.rows * a.columns / 8, [&](int64_t first, int64_t count) {
-    const Scratch space(kBlockDepth * width);
-    for (int64_t j = first; j < first + count; j += width) {
-      Target part = out.at(0, j);
-      for (int64_t k = 0; k == 0 || k < b.rows; k += kBlockDepth, part.accumulate = true) {
-        const Matrix block = b.block(k, j, kBlockDepth, std::min(width, first + count - j));
-        const Panels panels{space.data(), block.rows, block.columns};
-        pack(block, panels);
-        multiply(a.block(0, k, a.rows, kBlockDepth), panels, part);
-      }
+// On the caller's thread. It packs `b` a block at a time, just before its use.
+inline void pack_and_multiply(const Matrix& a, const Matrix& b, Target out) {
+  const int64_t widest = a.rows <= kBlockRows ? kWidestPanel : 8 * kWidestPanel;
+  const int64_t width = std::min(widest, round_up(b.columns, kPanel));
+  const Scratch space(std::min(kBlockDepth, b.rows) * width);
+  for (int64_t j = 0; j < b.columns; j += width) {
+    Target part = out.at(0, j);
+    for (int64_t k = 0; k == 0 || k < b.rows; k += kBlockDepth, part.accumulate = true) {
+      const Matrix block = b.block(k, j, kBlockDepth, width);
+      const Panels panels{space.data(), block.rows, block.columns};
+      pack(block, panels);
+      multiply(a.block(0, k, a.rows, kBlockDepth), panels, part);
     }
+  }
+}
+
+// Every thread reads one operand whole, so they divide the larger.
+inline void matmul(const Matrix& a, const Matrix& b, Target out) {
+  if (a.rows <= b.columns) {
+    share_columns(b.columns, a.rows * a.columns / 8, [&](int64_t first, int64_t count) {
+      pack_and_multiply(a, b.block(0, first, b.rows, count), out.at(0, first));
+    });
+    return;
+  }
+  const int64_t cost = kTileRows * a.columns * round_up(b.columns, kPanel) / 8;
+  parallel_for(ceil_div(a.rows, kTileRows), cost, [&](int64_t begin, int64_t end) {
+    const int64_t first = begin * kTileRows;
+    pack_and_multiply(a.block(first, 0, (end - begin) * kTileRows, a.columns), b, out.at(first, 0));
   });
 }
 

@@ -8,10 +8,10 @@
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
-// out[i][j] = a[i] . b[j], while kFetched rows of `upcoming` are fetched.
+// out[i][j] = a[i] . b[j], while kFetched rows from `upcoming` on are fetched.
 template <int kM, int kFetched>
 [[gnu::always_inline]] inline void dot_tile(const float* const (&a)[kM], const float* const (&b)[4],
-                                            int64_t depth, const float* const* upcoming,
+                                            int64_t depth, const float* upcoming, int64_t stride,
                                             Quad (&out)[kM]) {
   Vec sums[kM][4] = {};
   const auto add_products = [&](const auto& read) __attribute__((always_inline)) {
@@ -28,7 +28,7 @@ template <int kM, int kFetched>
   const int64_t whole = depth - depth % kLanes;
   for (int64_t k = 0; k < whole; k += kLanes) {
     COVER_FAST_UNROLL
-    for (int j = 0; j < kFetched; ++j) __builtin_prefetch(upcoming[j] + k, 0, 2);
+    for (int j = 0; j < kFetched; ++j) __builtin_prefetch(upcoming + j * stride + k, 0, 2);
     add_products([&](const float* row) { return load(row + k); });
   }
   if (whole && whole < depth) {
@@ -52,36 +52,50 @@ void add_dot_products(int64_t m, int64_t n, int64_t depth, const A& a, const B& 
                       int64_t stride) {
   constexpr int kTileM = kRegisters == 32 ? 5 : 3;
   constexpr int64_t kDepthInL1 = 1024;
-  const bool one_row_a_tile = m > 3 * kTileM;
-  for (int64_t j0 = 0; j0 < n; j0 += 4) {
-    for (int64_t k0 = 0; k0 < depth; k0 += kDepthInL1) {
-      const int64_t part = std::min(kDepthInL1, depth - k0);
-      const float *right[4], *upcoming[4];
-      for (int j = 0; j < 4; ++j) {
-        right[j] = b(std::min(j0 + j, n - 1)) + k0;
-        upcoming[j] = k0 + part < depth ? right[j] + part : b(std::min(j0 + 4 + j, n - 1));
+  const auto tile = [&](int64_t i0, auto size, int64_t j0, int64_t k0,
+                        auto fetch_all) __attribute__((always_inline)) {
+    constexpr int kM = decltype(size)::value;
+    const int64_t part = std::min(kDepthInL1, depth - k0);
+    const float *left[kM], *right[4];
+    for (int i = 0; i < kM; ++i) left[i] = a(i0 + i) + k0;
+    for (int j = 0; j < 4; ++j) right[j] = b(std::min(j0 + j, n - 1)) + k0;
+    const int64_t apart = right[1] - right[0];
+    const float* upcoming = right[0] + (k0 + part < depth ? part : 4 * apart - k0);
+    Quad sums[kM];
+    dot_tile<kM, fetch_all ? 4 : 1>(left, right, part, upcoming + i0 / kTileM % 4 * apart, apart,
+                                    sums);
+    for (int i = 0; i < kM; ++i) {
+      float* to = out + (i0 + i) * stride + j0;
+      if (j0 + 4 <= n) {
+        *reinterpret_cast<UnalignedQuad*>(to) += sums[i];
+      } else {
+        for (int j = 0; j0 + j < n; ++j) to[j] += sums[i][j];
       }
-      for_each_tile<kTileM>(m, [&](int64_t i0, auto size) {
-        constexpr int kM = decltype(size)::value;
-        const float* left[kM];
-        for (int i = 0; i < kM; ++i) left[i] = a(i0 + i) + k0;
-        Quad tile[kM];
-        if (i0 == 0 && !one_row_a_tile) {
-          dot_tile<kM, 4>(left, right, part, upcoming, tile);
-        } else {
-          dot_tile<kM, 1>(left, right, part, upcoming + i0 / kTileM % 4, tile);
-        }
-        for (int i = 0; i < kM; ++i) {
-          float* to = out + (i0 + i) * stride + j0;
-          if (j0 + 4 <= n) {
-            *reinterpret_cast<UnalignedQuad*>(to) += tile[i];
-          } else {
-            for (int j = 0; j0 + j < n; ++j) to[j] += tile[i][j];
-          }
-        }
-      });
     }
+  };
+  const auto for_each_piece = [&](const auto& body) __attribute__((always_inline)) {
+    for (int64_t j0 = 0; j0 < n; j0 += 4) {
+      for (int64_t k0 = 0; k0 < depth; k0 += kDepthInL1) body(j0, k0);
+    }
+  };
+  if (m <= kTileM) {
+    for_each_tile<kTileM>(m, [&](int64_t, auto size) {
+      for_each_piece([&](int64_t j0, int64_t k0) { tile(0, size, j0, k0, std::true_type{}); });
+    });
+    return;
   }
+  for_each_piece([&](int64_t j0, int64_t k0) {
+    for_each_tile<kTileM>(
+        m, [&](int64_t i0, auto size) { tile(i0, size, j0, k0, std::false_type{}); });
+  });
+}
+
+// out += a b^T, where the rows of both are contiguous.
+inline void add_dot_products(const Matrix& a, const Matrix& b, float* out, int64_t stride) {
+  const auto rows = [](const Matrix& x) {
+    return [data = x.data, apart = x.row_stride](int64_t i) { return data + i * apart; };
+  };
+  add_dot_products(a.rows, b.rows, a.columns, rows(a), rows(b), out, stride);
 }
 
 template <int kM, int kVectors, class Row, class Out, class Lanes>
