@@ -37,6 +37,7 @@ Models = Annotated[
 ]
 
 _FOR_THE_BEAM = "beam_size", "n_best", "length_penalty", "coverage_penalty", "beam_margin"
+_FOR_BOTH = "no_repeat_ngram_size", "max_length", "batch_size", "replace_unknown"
 _FOR_SAMPLING = "count", "temperature", "top_k", "top_p", "seed"
 
 
@@ -139,8 +140,7 @@ def translate(
 
 
 def _search_options(flags: dict[str, Any]) -> dict[str, Any]:
-    names = *_FOR_THE_BEAM, *_FOR_SAMPLING, "no_repeat_ngram_size", "max_length", "batch_size"
-    names += ("replace_unknown",)
+    names = *_FOR_THE_BEAM, *_FOR_SAMPLING, *_FOR_BOTH
     options = {name: flags[name] for name in names if flags[name] is not None}
     for name in _FOR_THE_BEAM if flags["sample"] else _FOR_SAMPLING:
         if name in options:

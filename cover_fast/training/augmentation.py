@@ -57,7 +57,7 @@ class _Draft:
 
     def edited(self) -> Pair:
         def side(text: str, edits: list[tuple[Range, str]]) -> str:
-            parts, done = [], 0
+            parts, done = list[str](), 0
             for (start, end), placeholder in sorted(edits, key=lambda edit: edit[0]):
                 parts += text[done:start].translate(_NO_PLACEHOLDERS), spaced(placeholder)
                 done = max(done, end)

@@ -49,7 +49,7 @@ def align(
         if is_copy and len(source) == len(target):
             pairs.update(zip(*words, strict=False))
         elif min(map(len, sets := [set(x) for x in words])) <= 10:  # or a typed paragraph
-            pairs.update(product(*sets))
+            pairs.update(product(sets[0], sets[1]))
 
     done = s = t = 0
     for i, gap in enumerate(plan.gaps):

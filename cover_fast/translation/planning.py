@@ -213,7 +213,7 @@ def _stripped(text: str, start: int, end: int) -> tuple[int, int]:
 
 
 def _copied(text: str, start: int, end: int, spans: list[Span]) -> str:
-    parts = []
+    parts: list[str] = []
     for span in spans:
         if span.replacement:
             parts += text[start : span.start], span.replacement

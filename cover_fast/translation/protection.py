@@ -12,6 +12,7 @@ from cover_fast.translation.glossary import Glossary
 
 _PUNCTUATION = ",.;:!?'\"-\u2018\u2019\u201c\u201d\u201e\u2013\u2014\u2026"
 _CAPITALISED = re.compile(r"\b[a-z]*+[A-Z][A-Za-z]*")
+_TITLE = re.compile(r"\b(?:Mrs?|Ms|Dr|Prof)\. $")
 _WITHIN_A_NAME = " ", "-", "'", "\u2019"
 
 
@@ -61,8 +62,9 @@ class Protector:
     def _unseen_names(self, text: str, start: int, end: int) -> Iterator[Span]:
         """Words with a capital that the model has not learned.
 
-        Such a word takes with it the neighbours that it knows only as common words: the "Bush" of
-        "Jeb Bush". A heading has capitals throughout, so there they say nothing.
+        Such a word takes with it the neighbours that the model knows only as common words: the
+        "Bush" of "Jeb Bush". After a title, as in "Ms. Baker", one of those is a name by itself. A
+        heading has capitals throughout, so there they say nothing.
         """
         words = list(WORD.finditer(text, start, end))
         capitals = [word for word in words if word[0] != word[0].lower()]
@@ -75,6 +77,13 @@ class Protector:
                 run = []
             is_common = not is_heading and word[0] not in self._tokenizer.words
             is_inside = word is not words[0] and text[word.start() - 2].isalnum()
+            if (
+                is_common
+                and not run
+                and _TITLE.search(text, max(word.start() - 6, 0), word.start())
+            ):
+                yield Span(*word.span(), Kind.NAME)
+                continue
             is_prefix = len(word[0]) == 1 and text[word.end() : word.end() + 1] in ("'", "\u2019")
             if word[0].lower() not in self._known or (is_common and is_inside) or is_prefix:
                 run.append(word)

@@ -105,7 +105,7 @@ def masked(line: str, start: int, end: int, spans: Sequence[Span]) -> Segment:
     free = {kind: iter(kind.value) for kind in Kind}
     closing = partners(spans)
     placeholders: dict[int, str] = {}
-    fillers, parts, done = {}, [], start
+    fillers, parts, done = {}, list[str](), start
     for i, span in enumerate(spans):
         if i in closing:
             placeholders[i] = next(free[Kind.OPEN])
@@ -165,7 +165,9 @@ def _before(text: str, filler: Filler, neighbour: Filler | None) -> str:
     if neighbour is not None and Kind.MARK not in (neighbour.kind, filler.kind):
         joins = filler.kind is Kind.CLOSE and filler.joins_left
     else:
-        joins = filler.joins_left or (filler.joins_left is None and _OPENING.search(text[-8:]))
+        joins = filler.joins_left or (
+            filler.joins_left is None and bool(_OPENING.search(text[-8:]))
+        )
     return text.rstrip() if joins else text
 
 

@@ -176,7 +176,7 @@ class Translator:
         targets = _checked("targets", targets, first_line)
         if len(sources) != len(targets):
             raise ValueError(f"there are {len(sources)} sources, but {len(targets)} targets")
-        counts, source_ids, target_ids = [], [], []
+        counts, source_ids, target_ids = [], list[list[int]](), []
         pairs = self._reader.read_pairs(sources, targets)
         for number, (source, target) in enumerate(pairs, start=first_line):
             longest = max(len(source), len(target), 1)
