@@ -84,7 +84,7 @@ tests() {
 rows() {
     rm -f "$scratch/raw"
     stage "$1" "$2" "$python" -m pytest benchmarks/test_gpu.py -k "$3" -q --tb=short -rN \
-        --benchmark-json="$scratch/raw"
+        ${rehearsal:+--threads=1} --benchmark-json="$scratch/raw"
     { echo && awk '/^=+ cover_fast =+$/ { on = 1; next } /^[=!][=!][=!]|^[0-9]+ .* in [0-9.]+s/ {
         on = 0 } on' "$scratch/log"; } | say
     [[ ! -s $scratch/raw ]] || "$python" -m json.tool --compact "$scratch/raw" >>"$out/raw.jsonl"

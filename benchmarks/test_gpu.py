@@ -23,11 +23,13 @@ REHEARSAL = bool(os.environ.get("COVER_FAST_REHEARSAL"))
 pytestmark = pytest.mark.skipif(not (REHEARSAL or torch.cuda.is_available()), reason="needs a GPU")
 
 if REHEARSAL:
-    GPU, PRECISION, WIDTH, BATCH, ROUNDS = torch.device("cpu"), "float32", 16, 4, 3
+    GPU, PRECISION = torch.device("cpu"), "float32"
+    WIDTH, BATCH, ROUNDS, PASSES = 16, 4, 3, 1
     SIZES = {"source_vocab_size": 50, "target_vocab_size": 50}
     COMPILER = GRAPH_COMPILER = {"backend": "eager"}
 else:
-    GPU, PRECISION, WIDTH, BATCH, ROUNDS = torch.device("cuda"), "bfloat16", 1000, 128, 21
+    GPU, PRECISION = torch.device("cuda"), "bfloat16"
+    WIDTH, BATCH, ROUNDS, PASSES = 1000, 128, 21, 10
     SIZES, COMPILER, GRAPH_COMPILER = {}, {}, {"mode": "reduce-overhead"}
 SIZES |= {"embedding_size": WIDTH, "hidden_size": WIDTH}
 DTYPE = getattr(torch, PRECISION)
@@ -123,15 +125,15 @@ def both_passes(function, leaves):
 
 
 def contest(race, name, ours, eager, leaves, tolerance):
-    """Ten passes to a timing, as a training loop would queue them."""
+    """Several passes to a timing, as a training loop would queue them."""
     torch.compiler.reset()
     compiled = torch.compile(eager, dynamic=False, fullgraph=True, **COMPILER)
-    ours, *rivals = (finished(both_passes(f, leaves), 10) for f in (ours, eager, compiled))
+    ours, *rivals = (finished(both_passes(f, leaves), PASSES) for f in (ours, eager, compiled))
     for rival in rivals:
         for got, expected in zip(ours(), rival(), strict=True):
             assert (got - expected).float().norm() <= tolerance * expected.float().norm()
     rivals = dict(zip(["eager", "torch.compile"], rivals, strict=True))
-    race(titled("Forward and backward"), name, ours, rivals, rounds=ROUNDS, per=10, warm=True)
+    race(titled("Forward and backward"), name, ours, rivals, rounds=ROUNDS, per=PASSES, warm=True)
 
 
 def attention_case():
@@ -204,14 +206,22 @@ def test_encoder(race, width, work, backward):
 
     def timed(function):
         run = (lambda: function().sum().backward()) if backward else torch.no_grad()(function)
-        return finished(run, 10)
+        return finished(run, PASSES)
 
     functions = lambda: encoder(x, lengths=ragged)[0], in_stock, lambda: lstm(x)[0]
     assert (functions[0]() - in_stock()).norm() <= 1e-2 * in_stock().norm()
     ours, *rivals = map(timed, functions)
     rivals = dict(zip(["stock", "a bare nn.LSTM"], rivals, strict=True))
     name = f"Width {width}, {work}" + ", with backward" * backward
-    race(titled("The encoder", "float32"), name, ours, rivals, rounds=7, per=10, warm=True)
+    race(
+        titled("The encoder", "float32"),
+        name,
+        ours,
+        rivals,
+        rounds=min(ROUNDS, 7),
+        per=PASSES,
+        warm=True,
+    )
 
 
 def test_training(race):

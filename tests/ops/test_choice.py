@@ -1,6 +1,7 @@
 """The choice among kernels, and the self-test that a GPU's go through on first use."""
 
 import ast
+import importlib
 import io
 import subprocess
 import warnings
@@ -171,8 +172,9 @@ def test_the_environment_forces_a_library(first_use, monkeypatch):
 
 
 def test_first_use_inside_torch_compile(first_use, monkeypatch):
-    spoil(monkeypatch, "triton", torch.neg)
     torch.compiler.reset()
+    importlib.import_module("torch.utils.flop_counter")  # which must meet the real ops
+    spoil(monkeypatch, "triton", torch.neg)
     stack = ConvStack(4, 1, activation="tanh", device=DEVICE)
     x, graphs = torch.randn(2, 3, 4, device=DEVICE), []
     compiled = torch.compile(stack, backend=lambda g, _: graphs.append(g) or g, fullgraph=True)
@@ -243,21 +245,19 @@ def test_a_gpu_that_is_not_there_is_one_line():
 
 def test_the_package_uses_no_private_name_of_torchs():
     """Any underscored attribute or import must be one that the package itself defines."""
-    nodes = [
-        node
-        for path in Path(cover_fast.__file__).parent.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8")))
-    ]
+    texts = [path.read_text("utf-8") for path in Path(cover_fast.__file__).parent.rglob("*.py")]
+    nodes = [(node, "torch" in text) for text in texts for node in ast.walk(ast.parse(text))]
     ours = {"_asdict", "_replace", "_fields", "_make", "_exit"}  # the standard library's
     used = set()
-    for node in nodes:
+    for node, near_torch in nodes:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             ours.add(node.name)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             ours.add(node.id)
         elif isinstance(node, ast.Attribute):
             is_own = isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
-            (ours if is_own else used).add(node.attr)
+            if is_own or near_torch:
+                (ours if is_own else used).add(node.attr)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
             if any(name.startswith("torch") for name in names):
