@@ -270,6 +270,14 @@ class Engine:
         """The encoder's part of a search, for timing."""
         self._search.encode(sources)
 
+    def _with_encoder_of(self, model: "Seq2Seq") -> Self:
+        """An engine with the encoder of `model` that shares this native decoder, for timing."""
+        assert isinstance(self._search, native.NativeSearch)
+        weights = {name: Array.of(x) for name, x in model.state_dict().items()}
+        twin = object.__new__(type(self))
+        twin.config, twin._search = model.config, self._search.with_encoder(model.config, weights)
+        return twin
+
     def _options(self, **asked: Any) -> SearchOptions:
         recorded = vars(self._settings)
         given = {name: x for name, x in asked.items() if x is not None or name not in recorded}

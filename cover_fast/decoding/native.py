@@ -75,6 +75,11 @@ class NativeSearch:
         self._fixed_threads = threads
         self._engine = _engine.Engine(members, precision, shortlist, self.threads)
 
+    def with_encoder(self, config: ModelConfig, weights: dict[str, Array]) -> "NativeSearch":
+        twin = NativeSearch.__new__(NativeSearch)
+        vars(twin).update(vars(self), _engine=type(self._engine)(self._engine, config, weights))
+        return twin
+
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "an Engine that was made from a model cannot be pickled, since its weights are packed "

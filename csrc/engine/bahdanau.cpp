@@ -33,7 +33,7 @@ struct BahdanauWeights : DecoderWeights {
   std::shared_ptr<const Sources> prepare(Encoded encoded, const Poll& poll) const override {
     const int64_t sentences = encoded.sentences(), positions = encoded.positions();
     auto out = std::make_shared<BahdanauSources>();
-    out->first = lstm.first_states(encoded);
+    out->first = {std::move(encoded.h), std::move(encoded.c)};
     poll();
     if (config.attention) {
       const Inputs memory = encoded.inputs(arithmetic.products);

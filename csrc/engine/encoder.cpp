@@ -45,6 +45,11 @@ Encoder::Encoder(const Config& c, const Weights& weights, Arithmetic arithmetic)
     const Affine conv = weights.linear(name, c.memory(), c.memory() * c.taps);
     convs_.push_back({Linear(products, by_tap(conv, c.taps)), conv.bias});
   }
+  if (c.bridge) {
+    const int64_t from = c.encoder_layers * c.memory(), to = c.decoder_layers * c.hidden;
+    bridge_h_ = Linear(products, weights.linear("bridge.h", to, from));
+    bridge_c_ = Linear(products, weights.linear("bridge.c", to, from));
+  }
 }
 
 Affine Encoder::input_weights(const Weights& weights, int64_t layer) const {
@@ -82,7 +87,20 @@ Encoded Encoder::operator()(const std::vector<const Ids*>& sources, const Poll& 
     run_layer(layer, [&](int64_t position) { return gates[position]; });
   }
   for (const Conv& conv : convs_) poll(), convolve(conv, out);
+  if (config_.bridge) {
+    out.h = bridged(bridge_h_, out.h, out.sentences());
+    out.c = bridged(bridge_c_, out.c, out.sentences());
+  }
   return out;
+}
+
+Table<float> Encoder::bridged(const Linear& bridge, const Table<float>& states,
+                              int64_t rows) const {
+  const Inputs x(arithmetic_.products, states.width(), rows, [&](int64_t b) { return states[b]; });
+  Table<float> y = bridge.apply(x, rows);
+  const Activation activation = config_.luong ? Activation::kRelu : Activation::kTanh;
+  arithmetic_.kernels.activate({y[0]}, rows * y.width(), activation, y[0]);
+  return y;
 }
 
 Encoded Encoder::laid_out(const std::vector<const Ids*>& sources) const {

@@ -1,4 +1,4 @@
-// From source ids to the memory and the final states: the LSTM layers, then the convolutions.
+// From source ids to the memory and the decoder's first states: LSTM layers, convolutions, bridge.
 #pragma once
 
 #include "engine/config.h"
@@ -19,7 +19,7 @@ struct Encoded {
   std::vector<int64_t> starts;  // [sentences + 1] positions
   std::vector<int64_t> rows;    // of `memory`, by position; a sentence's are consecutive
   Table<float> memory;          // with rows of zeros between sentences, for the convolutions
-  Table<float> h, c;            // [sentences, layers * memory width]
+  Table<float> h, c;            // by sentence: all layers' final states, after any bridge
 
   int64_t sentences() const { return starts.size() - 1; }
   int64_t positions() const { return starts.back(); }
@@ -50,6 +50,7 @@ class Encoder {
   void recur(int64_t layer, int64_t direction, const Gates& gates, const Encoded& out,
              const Poll& poll) const;
   void convolve(const Conv& conv, const Encoded& out) const;
+  Table<float> bridged(const Linear& bridge, const Table<float>& states, int64_t rows) const;
 
   const Config config_;
   const Arithmetic arithmetic_;
@@ -57,6 +58,7 @@ class Encoder {
   std::vector<Linear> inputs_;  // of the other layers
   std::vector<Linear> hidden_;  // [layers, directions]
   std::vector<Conv> convs_;
+  Linear bridge_h_, bridge_c_;
 };
 
 }  // namespace cover_fast::cpu::engine

@@ -42,7 +42,7 @@ struct LuongWeights : DecoderWeights {
   std::shared_ptr<const Sources> prepare(Encoded encoded, const Poll& poll) const override {
     const int64_t positions = encoded.positions();
     auto out = std::make_shared<LuongSources>();
-    out->first = lstm.first_states(encoded);
+    out->first = {std::move(encoded.h), std::move(encoded.c)};
     poll();
     const Inputs memory = encoded.inputs(arithmetic.products);
     out->values = from_memory.apply(memory, positions);

@@ -1,6 +1,7 @@
 #include "engine/model.h"
 
 #include <stdexcept>
+#include <tuple>
 
 #include "engine/bahdanau.h"
 #include "engine/ensemble.h"
@@ -29,9 +30,22 @@ Model::Model(const Config& c, const Weights& weights, const std::string& precisi
                                                          arithmetic);
   const Affine matrix =
       c.tied ? embeddings : weights.matrix("decoder.output_weight", tokens, c.features);
-  output.emplace(arithmetic.products,
-                 matrix.with_bias(weights.vector("decoder.output_bias", tokens)),
-                 std::move(shortlist));
+  output = std::make_shared<OutputWeights>(
+      arithmetic.products, matrix.with_bias(weights.vector("decoder.output_bias", tokens)),
+      std::move(shortlist));
+}
+
+Model::Model(const Config& c, const Weights& weights, const Model& other)
+    : config(c),
+      arithmetic(other.arithmetic),
+      encoder(c, weights, arithmetic),
+      decoder(other.decoder),
+      output(other.output) {
+  const auto sizes = [](const Config& x) {
+    return std::tuple(x.source_vocabulary, x.memory(), x.hidden, x.decoder_layers, x.luong);
+  };
+  if (sizes(c) != sizes(other.config))
+    throw std::invalid_argument("the encoder must fit the decoder");
 }
 
 std::vector<Memory> Model::encode(const std::vector<const Ids*>& sources, const Poll& poll) const {

@@ -13,6 +13,8 @@ class Model {
   // `shortlist` is null for none.
   Model(const Config& config, const Weights& weights, const std::string& precision,
         std::shared_ptr<const Shortlist> shortlist);
+  // Only the encoder comes from `weights`. The decoder is that of `other`, and is not copied.
+  Model(const Config& config, const Weights& weights, const Model& other);
 
   // A `Memory` for each source, still without its vocabulary.
   std::vector<Memory> encode(const std::vector<const Ids*>& sources, const Poll& poll) const;
@@ -20,8 +22,8 @@ class Model {
   const Config config;
   const Arithmetic arithmetic;
   const Encoder encoder;
-  std::unique_ptr<DecoderWeights> decoder;
-  std::optional<OutputWeights> output;
+  std::shared_ptr<DecoderWeights> decoder;
+  std::shared_ptr<OutputWeights> output;
 };
 
 using Models = std::vector<std::shared_ptr<Model>>;

@@ -35,6 +35,11 @@ Stored to_stored(py::handle array) {
           view->size * view->itemsize};
 }
 
+// The dict is emptied as its arrays are read.
+Weights to_weights(const py::dict& tensors) {
+  return Weights([pop = tensors.attr("pop")](auto name) { return to_stored(pop(name)); });
+}
+
 Ids to_ids(py::handle array, int64_t vocabulary) {
   const Stored stored = to_stored(array);
   const auto copy = [&](auto type) {
@@ -140,12 +145,16 @@ class Engine {
       require(config.source_vocabulary == sizes_.source_vocabulary &&
                   config.target_vocabulary == sizes_.target_vocabulary,
               "the vocabularies must be the same");
-      const Weights weights(
-          [pop = tensors.attr("pop")](auto name) { return to_stored(pop(name)); });
-      models_.push_back(std::make_shared<Model>(config, weights, precision, shortlist));
+      models_.push_back(std::make_shared<Model>(config, to_weights(tensors), precision, shortlist));
     }
     require(!models_.empty(), "there must be a model");
   }
+
+  // Another encoder over the very decoder of `other`, so that the two can be timed fairly.
+  Engine(const Engine& other, const py::object& config, const py::dict& tensors)
+      : sizes_(other.sizes_),
+        models_{
+            std::make_shared<Model>(to_config(config), to_weights(tensors), *other.models_[0])} {}
 
   py::list search(std::vector<RequestTuple> requests, py::handle options, bool scoring,
                   int64_t batch_size, int64_t threads) {
@@ -234,6 +243,7 @@ PYBIND11_MODULE(_engine, module) {
 
   py::class_<Engine>(module, "Engine")
       .def(py::init<py::iterable, std::string, py::object, int64_t>())
+      .def(py::init<const Engine&, py::object, py::dict>())
       .def("search", &Engine::search)
       .def("encode", &Engine::encode);
 
