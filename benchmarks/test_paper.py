@@ -1,4 +1,4 @@
-"""The paper's table of parameters and speed, with a column for stock PyTorch."""
+"""The paper's table of parameters and speed, with a control and a column for stock PyTorch."""
 
 from functools import partial
 
@@ -6,13 +6,20 @@ import torch
 from stock import Stock
 
 from cover_fast.experiments import paper
+from cover_fast.experiments.timing import MIN_ROUNDS
 
 
-def test_table(report):
-    models = paper.paper_models(torch.device("cpu"))
-    table = paper.SpeedTable.measure(models, "float32", rounds=7)
+def measure():
+    models = paper.paper_models(torch.device("cpu"), control=True)
+    table = paper.SpeedTable.measure(models, "float32", rounds=21)
     source = torch.tensor(paper.random_sources(models["cover"].config, 1))
     search = source, paper.BEAM_SIZE, paper.TARGET_LENGTH
-    table.add("stock PyTorch", {n: partial(Stock(m).search, *search) for n, m in models.items()})
-    assert [round(count / 1e6) for count in table.parameters.values()] == [174, 218, 183]
-    report.paper = table
+    stock = {name: partial(Stock(model).search, *search) for name, model in models.items()}
+    table.add("stock PyTorch", stock, MIN_ROUNDS)
+    return table
+
+
+def test_table(benchmark, report):
+    report.paper = table = benchmark.pedantic(measure)
+    benchmark.extra_info |= table.samples
+    assert [round(row["parameters"] / 1e6) for row in table.as_json()] == [174, 218, 183]

@@ -9,7 +9,14 @@ from cover_fast.cli.parameters import Option
 def table(
     device: Device = "cpu",
     precision: Precision = "float32",
-    rounds: Annotated[int, Option(min=2, max=1000, help="Timings behind each median.")] = 9,
+    rounds: Annotated[
+        int,
+        Option(
+            min=2,
+            max=1000,
+            help="Timings behind each median. The intervals need 6, so fewer are raised to that.",
+        ),
+    ] = 21,
     hidden_size: Annotated[
         int, Option(min=1, max=4096, help="Another width than the paper's.")
     ] = 1000,

@@ -1,7 +1,8 @@
 """The paper's table of parameters and speed, measured here on random weights."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ import torch
 from cover_fast.config import END, ModelConfig
 from cover_fast.decoding.engine import Engine
 from cover_fast.evaluation.tables import markdown
-from cover_fast.experiments.timing import Timing, Work, in_turns
+from cover_fast.experiments.timing import MIN_ROUNDS, Ratio, Timing, Work, sample
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.shortlist import Shortlist
 
@@ -34,6 +35,7 @@ PUBLISHED = {
     "deep-rnn": Published("Deep RNN", 283_000_000, 0.28),
     "cover": Published("CoveR", 183_000_000, 0.14),
 }
+CONTROL, ENCODER = "control", "encoder alone"
 
 
 def random_sources(config: ModelConfig, count: int) -> list[list[int]]:
@@ -54,81 +56,143 @@ def parameter_count(model: Seq2Seq) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
 
 
-def paper_models(device: torch.device, **overrides: Any) -> dict[str, Seq2Seq]:
+def paper_models(
+    device: torch.device, *, control: bool = False, **overrides: Any
+) -> dict[str, Seq2Seq]:
+    """The paper's systems, which share one decoder. The control is a second baseline."""
     with device:
-        return {name: Seq2Seq(ModelConfig.preset(name, **overrides)).eval() for name in PUBLISHED}
+        baseline = Seq2Seq(ModelConfig.preset("baseline", **overrides))
+        models = {"baseline": baseline}
+        for name in [*PUBLISHED, *[CONTROL] * control][1:]:
+            model = Seq2Seq.skeleton(ModelConfig.preset(_preset(name), **overrides))
+            model.embedding, model.decoder = baseline.embedding, baseline.decoder
+            for part in filter(None, (model.encoder, model.bridge)):
+                for weight in part.to_empty(device=device).parameters():
+                    torch.nn.init.normal_(weight, std=model.config.hidden_size**-0.5 / 2)
+            models[name] = model
+    return {name: model.eval() for name, model in models.items()}
+
+
+def _preset(system: str) -> str:
+    return "baseline" if system == CONTROL else system
+
+
+def _on_each(
+    sources: list[list[int]], calls: Mapping[str, Callable[..., object]]
+) -> dict[str, Work]:
+    """Work that gives its call the next of the sentences each time."""
+
+    def work(call: Callable[..., object]) -> Work:
+        remaining = iter(sources)
+        return lambda: call([next(remaining)])
+
+    return {name: work(call) for name, call in calls.items()}
 
 
 @dataclass
 class SpeedTable:
-    """`seconds` is by column and then by preset, for one sentence at a time."""
+    """`samples` holds seconds by column, by system and by round, for one sentence at a time."""
 
-    parameters: dict[str, int]
-    seconds: dict[str, dict[str, Timing]]
+    models: Mapping[str, Seq2Seq]
     rounds: int
+    samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
 
     @classmethod
     def measure(cls, models: Mapping[str, Seq2Seq], precision: str, rounds: int) -> Self:
         """In `precision` with the encoder's part of it, and after float32 on a CPU in int8 too."""
-        table = cls({name: parameter_count(model) for name, model in models.items()}, {}, rounds)
-        if table._add_engines(models, precision, encoder=True) and precision == "float32":
-            table._add_engines(models, "int8")
-            table._add_engines(models, "int8", listed=True)
+        table = cls(models, max(rounds, MIN_ROUNDS))
+        if table._add_engines(precision, encoder=True) and precision == "float32":
+            table._add_engines("int8")
+            table._add_engines("int8", listed=True)
         return table
 
-    def add(self, column: str, works: Mapping[str, Work]) -> None:
-        self.seconds[column] = in_turns(works, self.rounds)
+    def add(self, column: str, works: Mapping[str, Work], rounds: int | None = None) -> None:
+        self.samples[column] = sample(works, rounds or self.rounds)
 
-    def _add_engines(
-        self,
-        models: Mapping[str, Seq2Seq],
-        precision: str,
-        *,
-        encoder: bool = False,
-        listed: bool = False,
-    ) -> bool:
-        """Returns whether they were native."""
-        config = next(iter(models.values())).config
-        sources, shortlist = random_sources(config, 1), random_shortlist(config) if listed else None
-        engines = {
-            n: Engine(m, precision=precision, shortlist=shortlist) for n, m in models.items()
-        }
-        searches = {n: partial(engine.search, sources, **SEARCH) for n, engine in engines.items()}
-        self.add(precision + ", shortlist" * listed, searches)
+    def _add_engines(self, precision: str, *, encoder: bool = False, listed: bool = False) -> bool:
+        """Returns whether they were native.
+
+        Two copies of a decoder can differ in speed by more than the encoders do, for no reason but
+        where their weights lie in memory. So native engines all read the baseline's copy.
+        """
+        baseline = self.models["baseline"]
+        # None comes twice, since an engine remembers the products of tokens that it meets again.
+        sources = random_sources(baseline.config, 2 * (1 + self.rounds))
+        shortlist = random_shortlist(baseline.config) if listed else None
+        make = partial(Engine, precision=precision, shortlist=shortlist)
+        first = make(baseline)
+        derive = first._with_encoder_of if first._is_native else make
+        engines = {n: first if m is baseline else derive(m) for n, m in self.models.items()}
+        searches = {n: partial(engine.search, **SEARCH) for n, engine in engines.items()}
+        self.add(precision + ", shortlist" * listed, _on_each(sources[::2], searches))
         if encoder:
-            parts = {n: partial(engine._encode, sources) for n, engine in engines.items()}
-            self.add("encoder alone", parts)
-        return all(engine._is_native for engine in engines.values())
+            self.add(ENCODER, _on_each(sources[1::2], {n: e._encode for n, e in engines.items()}))
+        return first._is_native
+
+    def seconds(self, system: str) -> dict[str, Timing]:
+        return {column: Timing.of(times[system]) for column, times in self.samples.items()}
+
+    def over_baseline(self, system: str) -> dict[str, Ratio]:
+        return {column: Ratio.of(x[system], x["baseline"]) for column, x in self.samples.items()}
 
     def as_json(self) -> list[dict[str, object]]:
         return [
             {
-                "system": PUBLISHED[preset].name,
+                "system": published.name,
                 "preset": preset,
-                "parameters": count,
-                "paper_parameters": PUBLISHED[preset].parameters,
-                "seconds": {name: x[preset]._asdict() for name, x in self.seconds.items()},
-                "paper_seconds": PUBLISHED[preset].seconds,
+                "parameters": parameter_count(self.models[preset]),
+                "paper_parameters": published.parameters,
+                "seconds": {name: x._asdict() for name, x in self.seconds(preset).items()},
+                "paper_seconds": published.seconds,
+                "over_baseline": {n: x._asdict() for n, x in self.over_baseline(preset).items()},
             }
-            for preset, count in self.parameters.items()
+            for preset, published in PUBLISHED.items()
         ]
 
     def __str__(self) -> str:
-        rows = [
-            {
-                "System": PUBLISHED[preset].name,
-                "Parameters": f"{count / 1e6:.0f}M",
-                "The paper's": f"{PUBLISHED[preset].parameters / 1e6:.0f}M",
-                **{name: timings[preset] for name, timings in self.seconds.items()},
-                "The paper's seconds": PUBLISHED[preset].seconds,
+        def rows(cells: Callable[[str, Published], dict[str, object]], *systems: str) -> str:
+            names = {preset: x.name for preset, x in PUBLISHED.items()} | {CONTROL: _CONTROL_NAME}
+            return markdown(
+                [{"System": names[s]} | cells(s, PUBLISHED[_preset(s)]) for s in systems]
+            )
+
+        def times(system: str, published: Published) -> dict[str, object]:
+            config = self.models[system].config
+            convolutions = f", {config.conv_layers} convolutions" * bool(config.conv_layers)
+            return {
+                "Encoder": f"{config.encoder_layers} LSTM layers{convolutions}",
+                "Parameters": f"{parameter_count(self.models[system]) / 1e6:.0f}M",
+                "The paper's": f"{published.parameters / 1e6:.0f}M",
+                **self.seconds(system),
+                "The paper's seconds": published.seconds,
             }
-            for preset, count in self.parameters.items()
+
+        def ratios(system: str, published: Published) -> dict[str, object]:
+            theirs = f"{published.seconds / PUBLISHED['baseline'].seconds:.2f}"
+            return {
+                **self.over_baseline(system),
+                "The paper's": "" if system == CONTROL else theirs,
+            }
+
+        parts = [
+            textwrap.fill(_TIMES_CAPTION, 100),
+            rows(times, *PUBLISHED),
+            textwrap.fill(_RATIOS_CAPTION + _CONTROL_CAPTION * (CONTROL in self.models), 100),
+            rows(ratios, *list(self.models)[1:]),
         ]
-        return (
-            f"{markdown(rows)}\n\n"
-            f"Seconds a sentence: {SOURCE_LENGTH} tokens in, {TARGET_LENGTH} out, "
-            f"beam {BEAM_SIZE}, random weights. "
-            f"Medians of {self.rounds}, ± half the interquartile range.\n"
-            "The deep encoder, built as the paper describes it, has fewer parameters than the "
-            "paper reports. The paper's hardware is not known."
-        )
+        return "\n\n".join(parts)
+
+
+_CONTROL_NAME = "Baseline again (control)"
+_TIMES_CAPTION = (
+    f"The paper's table: seconds to translate one sentence of {SOURCE_LENGTH} tokens into "
+    f"{TARGET_LENGTH}, with a beam of {BEAM_SIZE} and random weights. A time is a median, ± half "
+    f'the interquartile range. "{ENCODER}" is the part of the first column that comes before the '
+    "first output token. The deep encoder, built as the paper describes it, has fewer parameters "
+    "than the paper reports. The paper's hardware is not known."
+)
+_RATIOS_CAPTION = (
+    "Each system's time over the baseline's in the same round, with a 95% interval. Where an "
+    "interval holds 1, this run cannot tell the two apart."
+)
+_CONTROL_CAPTION = " The control is a second copy of the baseline, so its true ratio is 1."

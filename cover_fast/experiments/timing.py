@@ -1,5 +1,7 @@
 """Times that can be compared: taken in turns, after a warm-up, as medians."""
 
+import math
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -7,6 +9,8 @@ from typing import NamedTuple, Self, TypeVar
 
 Key = TypeVar("Key")
 Work = Callable[[], object]
+
+MIN_ROUNDS = 6
 
 
 class Timing(NamedTuple):
@@ -24,13 +28,52 @@ class Timing(NamedTuple):
         return f"{self.median:#.3g} ±{self.spread / self.median:.0%}"
 
 
+class Ratio(NamedTuple):
+    """One time over another, with an interval that holds the true ratio 95 times in 100."""
+
+    ratio: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, times: Sequence[float], baseline: Sequence[float]) -> Self:
+        """The median of each round's ratio, and the sign test's interval for it.
+
+        That interval assumes no distribution, so a round that the machine disturbs cannot move it
+        far. It needs at least `MIN_ROUNDS` rounds.
+        """
+        ratios = sorted(a / b for a, b in zip(times, baseline, strict=True))
+        n, dropped, ways = len(ratios), 0, 1
+        if n < MIN_ROUNDS:
+            raise ValueError(f"a 95% interval needs at least {MIN_ROUNDS} rounds, got {n}")
+        # Each ratio lies below the true median as often as a coin shows heads.
+        while 40 * (ways := ways + math.comb(n, dropped + 1)) <= 2**n:
+            dropped += 1
+        return cls(statistics.median(ratios), ratios[dropped], ratios[-1 - dropped])
+
+    def __str__(self) -> str:
+        return f"{self.ratio:.3f} ({self.low:.3f} to {self.high:.3f})"
+
+
 def seconds(work: Work) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
 
 
+def sample(works: Mapping[Key, Work], rounds: int) -> dict[Key, list[float]]:
+    """The seconds of each work in each round, after one round to warm up.
+
+    Whatever else the machine does falls on all of them alike. Each round has an order of its own,
+    so that none gains from always following a certain other.
+    """
+    times: dict[Key, list[float]] = {key: [] for key in works}
+    chance = random.Random(0)
+    for _ in range(1 + rounds):
+        for key in chance.sample(list(works), len(works)):
+            times[key].append(seconds(works[key]))
+    return {key: samples[1:] for key, samples in times.items()}
+
+
 def in_turns(works: Mapping[Key, Work], rounds: int, per: int = 1) -> dict[Key, Timing]:
-    """Whatever else the machine does then falls on all of them alike."""
-    times = [[seconds(work) for work in works.values()] for _ in range(1 + rounds)][1:]
-    return {key: Timing.of([row[i] for row in times], per) for i, key in enumerate(works)}
+    return {key: Timing.of(samples, per) for key, samples in sample(works, rounds).items()}

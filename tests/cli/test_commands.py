@@ -54,6 +54,10 @@ def test_the_table(run):
     times = {name: timing["median"] for name, timing in rows[0]["seconds"].items()}
     assert list(times) == ["float32", "encoder alone", "int8", "int8, shortlist"]
     assert min(times.values()) > 0
+    assert rows[0]["over_baseline"] == {name: {"ratio": 1, "low": 1, "high": 1} for name in times}
+    for row in rows[1:]:
+        assert list(row["over_baseline"]) == list(times)
+        assert all(0 < x["low"] < x["ratio"] < x["high"] for x in row["over_baseline"].values())
 
 
 @pytest.mark.parametrize(
