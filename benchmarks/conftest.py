@@ -77,10 +77,18 @@ def race(benchmark, report):
             return Row(table, name)
         timings = {key: Timing.of(times, per) for key, times in samples.items()}
         report.rows.append(row := Row(table, name, timings.pop(None), timings))
-        benchmark.extra_info |= {key: timing._asdict() for key, timing in timings.items()}
+        for key, timing in timings.items():
+            benchmark.extra_info[key] = timing._asdict() | {"seconds": samples[key]}
         return row
 
     return run
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_benchmark_group_stats(config):
+    """pytest-benchmark's own tables would bury the report, so they are printed only on request."""
+    options = ("compare", "histogram", "verbose")
+    return None if any(config.getoption(f"benchmark_{name}") for name in options) else []
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -1,4 +1,4 @@
-"""The least time in which this machine could take the matrix products of a search.
+"""The least time in which this machine could take the matrix products of some work.
 
 A stage's floor is the larger of its bytes over the bandwidth and its operations over the peak rate.
 Each ceiling is the best that either torch or one of our own products reaches, in this run.
@@ -33,7 +33,9 @@ def bandwidth(size: int) -> float:
     """Bytes a second, reading `size` bytes over and over."""
     weights, x = torch.ones(size // 4 // _DEPTH, _DEPTH), torch.ones(1, _DEPTH).numpy()
     layer = _engine.Linear(weights.numpy(), None, "float32")
-    return weights.nbytes / _least(weights.sum, lambda: layer(x, torch.get_num_threads()))
+    repeats = max(1, 32_000_000 // size)  # or a small size would measure the call
+    ours = _least(lambda: layer(x, torch.get_num_threads(), repeats)) / repeats
+    return weights.nbytes / min(ours, _least(weights.sum))
 
 
 @functools.cache
@@ -75,6 +77,24 @@ def search_floor(config: ModelConfig, batch: int, int8: bool, shortlist: int | N
         rate = bandwidth(_BEYOND_CACHES if times == 1 else min(size, _BEYOND_CACHES))
         total += times * max(size / rate, 2 * multiplications / peak_rate(int8))
     return total / batch
+
+
+def encoder_floor(width: int, lengths: list[int], backward: bool) -> float:
+    """Seconds for two LSTM layers and three convolutions of width 3. A backward pass has two
+    products for each of the forward pass. Winograd's method halves those of the convolutions."""
+    gates, taps, tokens = 4 * width**2, 3 * width**2, sum(lengths)
+    rate = peak_rate(False) / 2
+
+    def stage(weights: int, multiplications: float, cached: int) -> float:
+        return max(4 * weights / bandwidth(4 * cached), multiplications / rate)
+
+    everything = 4 * gates + 3 * taps
+    once = stage(2 * gates + 3 * taps, tokens * (2 * gates + 3 * taps / 2), everything)
+    running = [sum(length > step for length in lengths) for step in range(1, max(lengths))]
+    steps = 2 * sum(stage(gates, rows * gates, gates) for rows in running)
+    if not backward:
+        return once + steps
+    return 3 * once + 2 * steps + 2 * sum(running) * gates / rate
 
 
 def ceilings() -> dict[str, str]:

@@ -14,6 +14,13 @@ from cover_fast.experiments.paper import SpeedTable
 from cover_fast.experiments.timing import Timing
 from cover_fast.ops import status
 
+LEGEND = (
+    'A time is a median, ± half the interquartile range. "Over X" is the time of X divided by '
+    'ours, so above 1 we are faster. "Stock" is the same model in plain PyTorch. A "floor" is the '
+    'least time in which this machine could take the matrix products alone, and "Floors" is our '
+    "time divided by it."
+)
+
 
 @dataclass
 class Row:
@@ -34,6 +41,11 @@ class Row:
                 cells[f"Over {name}"] = f"{timing.median / self.ours.median:.2f}x"
         return cells | self.notes
 
+    def add_floor(self, seconds: float) -> None:
+        if self.ours is not None:
+            self.notes["Floor, ms"] = f"{seconds * 1e3:.{2 if seconds < 0.01 else 1}f}"
+            self.notes["Floors"] = f"{self.ours.median / seconds:.2f}"
+
 
 @dataclass
 class Report:
@@ -43,7 +55,7 @@ class Report:
 
     def sections(self) -> Iterator[str]:
         if self.rows or self.paper:
-            yield f"{machine()}. Medians, ± half the interquartile range."
+            yield textwrap.fill(f"{machine()}. {LEGEND}", 100)
         tables = list(dict.fromkeys(row.table for row in self.rows))
         ordered = sorted(self.rows, key=lambda row: tables.index(row.table))
         for table, rows in groupby(ordered, key=lambda row: row.table):

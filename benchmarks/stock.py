@@ -34,6 +34,27 @@ def attention(
     return weights @ values, weights
 
 
+def plain_lstm(ours: nn.LSTM) -> nn.LSTM:
+    """An `nn.LSTM` with the very weights of a one-directional `CoveREncoder`."""
+    sizes = ours.input_size, ours.hidden_size, ours.num_layers
+    lstm = nn.LSTM(*sizes, batch_first=True, dropout=ours.dropout, device="meta")
+    for name, parameter in ours.named_parameters(recurse=False):
+        setattr(lstm, name, parameter)
+    lstm.flatten_parameters()
+    return lstm
+
+
+def cover(
+    lstm: nn.LSTM, convs: Sequence[nn.Module], x: Tensor, lengths: Tensor | None, mask: Tensor
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """What `CoveREncoder` computes. `lengths` is None if there is no padding."""
+    if lengths is None:
+        x, state = lstm(x)
+        return conv_stack(x, convs, None), state
+    packed, state = lstm(pack_padded_sequence(x, lengths, True, False))
+    return conv_stack(pad_packed_sequence(packed, batch_first=True)[0], convs, mask), state
+
+
 class Encoder(nn.Module):
     def __init__(self, model: Seq2Seq) -> None:
         super().__init__()
@@ -41,21 +62,13 @@ class Encoder(nn.Module):
         assert model.decoder.attention is not None
         self.embedding, self.dropout, self.bridge = model.embedding, model.dropout, model.bridge
         self.convs, self.key = nn.ModuleList(ours.convs), model.decoder.attention.key
-        sizes = ours.input_size, ours.hidden_size, ours.num_layers
-        self.lstm = nn.LSTM(*sizes, batch_first=True, dropout=ours.dropout, device="meta")
-        for name, parameter in ours.named_parameters(recurse=False):
-            setattr(self.lstm, name, parameter)
-        self.lstm.flatten_parameters()
+        self.lstm = plain_lstm(ours)
 
     def forward(self, source: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, ...]:
         """h, c, keys, memory and mask. `lengths` is None if there is no padding."""
         x, mask = self.dropout(self.embedding(source)), source != PAD
-        if lengths is None:
-            x, state = self.lstm(x)
-        else:
-            packed, state = self.lstm(pack_padded_sequence(x, lengths, True, False))
-            x, _ = pad_packed_sequence(packed, batch_first=True)
-        memory = conv_stack(x, list(self.convs), None if lengths is None else mask).contiguous()
+        memory, state = cover(self.lstm, list(self.convs), x, lengths, mask)
+        memory = memory.contiguous()
         state = state if self.bridge is None else self.bridge(state)
         return *state, self.key(memory), memory, mask
 

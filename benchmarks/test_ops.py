@@ -1,4 +1,4 @@
-"""The two ops against eager PyTorch and, at the paper's width, against `torch.compile`."""
+"""The two ops against eager PyTorch and, under --full, against `torch.compile`."""
 
 from functools import partial
 
@@ -6,6 +6,7 @@ import memory
 import pytest
 import stock
 import torch
+from passes import assert_same, describe, passes
 from report import Row
 
 from cover_fast import ConvStack, ops
@@ -14,29 +15,24 @@ from cover_fast.experiments.timing import seconds
 WIDTHS = pytest.mark.parametrize("width", [1000, 256])
 
 
-def passes(function, leaves, backward):
-    """Work that returns the output, or the gradients of `leaves`."""
-    if not backward:
-        return torch.no_grad()(lambda: [function()])
-    with torch.no_grad():
-        seed = torch.randn(function().shape, generator=torch.Generator().manual_seed(1))
-    return lambda: torch.autograd.grad(function(), leaves, seed)
+@pytest.fixture
+def contest(race, report, pytestconfig):
+    def run(name, width, backward, ours, eager, leaves):
+        rivals = {"eager": passes(eager, leaves, backward)}
+        if width == 1000 and pytestconfig.getoption("--full", False):
+            torch.compiler.reset()
+            compiled = torch.compile(eager, dynamic=False, fullgraph=True)
+            rivals["torch.compile"] = passes(compiled, leaves, backward)
+        ours = passes(ours, leaves, backward)
+        short = seconds(partial(assert_same, ours, rivals["eager"], backward)) < 0.05
+        if "torch.compile" in rivals:
+            assert_same(ours, rivals["torch.compile"], backward)
+        table = f"The ops at width {width}"
+        report.captions[table] = "Each op alone in float32, against the same in eager PyTorch."
+        name += ", with backward" * backward
+        race(table, name, ours, rivals, rounds=15 if short else 3, warm=short)
 
-
-def contest(race, name, width, backward, ours, eager, leaves):
-    rivals = {"eager": passes(eager, leaves, backward)}
-    if width == 1000:
-        torch.compiler.reset()
-        compiled = torch.compile(eager, dynamic=False, fullgraph=True)
-        rivals["torch.compile"] = passes(compiled, leaves, backward)
-    ours = passes(ours, leaves, backward)
-    for rival in rivals.values():
-        for got, expected in zip(ours(), rival(), strict=True):
-            # Rounding flips ReLU's gradient for the few sums that are near zero.
-            assert (got - expected).norm() <= (1e-2 if backward else 1e-5) * expected.norm()
-    table = f"Width {width}, forward" + " and backward" * backward
-    short = seconds(rivals["eager"]) < 0.05
-    race(table, name, ours, rivals, rounds=31 if short else 5, warm=short)
+    return run
 
 
 @WIDTHS
@@ -44,14 +40,14 @@ def contest(race, name, width, backward, ours, eager, leaves):
     ("batch", "shortest", "longest", "backward"),
     [(1, 25, 25, False), *((32, n, 50, back) for back in (False, True) for n in (5, 50))],
 )
-def test_convolutions(race, width, batch, shortest, longest, backward):
+def test_convolutions(contest, width, batch, shortest, longest, backward):
     stack, x = ConvStack(width), torch.randn(batch, longest, width, requires_grad=True)
     lengths = torch.linspace(shortest, longest, batch).long()[torch.randperm(batch)]
     mask = None if shortest == longest else torch.arange(longest) < lengths[:, None]
     convs = list(stack.convs)
-    name = f"3 convolutions, {batch} of " + f"{shortest} to " * (shortest < longest) + str(longest)
+    name = f"3 convolutions, {describe(batch, shortest, longest)}"
     ours, eager = partial(stack, x, lengths), lambda: stock.conv_stack(x, convs, mask)
-    contest(race, name, width, backward, ours, eager, [x, *stack.parameters()])
+    contest(name, width, backward, ours, eager, [x, *stack.parameters()])
 
 
 def attention_case(batch, queries, steps, width):
@@ -67,9 +63,9 @@ def attention_case(batch, queries, steps, width):
     [((1, 5, 25), False), ((32, 5, 25), False), ((32, 50, 50), False), ((32, 50, 50), True)],
     ids=str,
 )
-def test_attention(race, width, shape, backward):
-    name = "Attention, B, Q, T = {}, {}, {}".format(*shape)
-    contest(race, name, width, backward, *attention_case(*shape, width))
+def test_attention(contest, width, shape, backward):
+    name = "Attention, batch {}, {} queries over {} tokens".format(*shape)
+    contest(name, width, backward, *attention_case(*shape, width))
 
 
 @memory.needs_linux
@@ -77,5 +73,8 @@ def test_memory_of_attention(report):
     *functions, leaves = attention_case(32, 50, 50, 1000)
     ours, theirs = (memory.peak(passes(f, leaves, backward=True)) for f in functions)
     assert ours > 0
-    name = "Attention, 32, 50, 50, forward and backward"
+    name = "Attention, batch 32, 50 queries over 50 tokens, with backward"
+    report.captions["Peak memory"] = (
+        "The most memory that the work adds at any moment, at width 1000."
+    )
     report.rows.append(Row("Peak memory", name, notes=memory.columns(ours, theirs)))

@@ -27,11 +27,11 @@ def batch_of(config, lengths):
 
 
 def caption_lengths():
-    """Eight of the trainer's batches of a corpus whose lengths are spread as Multi30k's are."""
+    """Four of the trainer's batches of a corpus whose lengths are spread as Multi30k's are."""
     shared, own = torch.randn(29_000, 1), torch.randn(29_000, 2)
     lengths = (torch.tensor([14.4, 15.2]) * (0.29 * shared + 0.13 * own).exp()).round().int()
     batches = Batches(lengths.numpy(), TrainingConfig.batch_tokens, per_step=1, seed=0)
-    return [lengths[rows] for rows in batches.of_epoch(0)[:8]]
+    return [lengths[rows] for rows in batches.of_epoch(0)[:4]]
 
 
 def updates(model, optimizer, batches):
@@ -43,7 +43,11 @@ def updates(model, optimizer, batches):
 
 
 @pytest.mark.parametrize("size", ["small", pytest.param("paper", marks=pytest.mark.full)])
-def test_updates(race, size):
+def test_updates(race, report, size):
+    report.captions["An update"] = (
+        "One training step: a forward and a backward pass, clipping and fused AdamW. "
+        "Tokens are target tokens."
+    )
     model = Seq2Seq(SIZES[size]).eval()
     if size == "small":
         name, lengths = "Small, batches like Multi30k's", caption_lengths()
