@@ -25,7 +25,7 @@ model:
 
 training:
   optimizer: adam
-  learning_rate: 0.001  # at 0.003 the convolutions' outputs grow, and the model learns nothing
+  learning_rate: 0.003
   scheduling: exponential
   decrease_factor: 0.95
   clip_grad_norm: 1.0

@@ -6,6 +6,7 @@ The text is Python's own language reference, from the standard library.
 
 import random
 import re
+import time
 from pydoc_data.topics import topics
 
 import torch
@@ -39,6 +40,7 @@ def batch(phrases: list[str]) -> tuple[PackedSequence, Tensor]:
 
 
 def error_rate(encoder: type[nn.LSTM], steps: int = 300) -> float:
+    """Trains a tagger, prints its speed, and returns its share of wrong held-out letters."""
     text = " ".join(" ".join(topics.values()).lower().split())
     phrases = list(dict.fromkeys(re.findall(r"[a-z]+(?: [a-z]+){3,8}", text)))
     chance = random.Random(0)
@@ -46,11 +48,14 @@ def error_rate(encoder: type[nn.LSTM], steps: int = 300) -> float:
     torch.manual_seed(0)
     model = Tagger(encoder)
     optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
-    for _ in range(steps):
-        letters, ends = batch(chance.sample(phrases[500:], 32))
+    batches = [batch(chance.sample(phrases[500:], 32)) for _ in range(steps)]
+    started = time.perf_counter()
+    for letters, ends in batches:
         F.binary_cross_entropy_with_logits(model(letters), ends).backward()
         optimizer.step()
         optimizer.zero_grad()
+    speed = sum(len(ends) for _, ends in batches) / (time.perf_counter() - started)
+    print(f"{encoder.__name__}: trained on {speed:,.0f} letters a second")
     letters, ends = batch(phrases[:500])
     return float(((model(letters) > 0) != ends).float().mean())
 
