@@ -33,11 +33,15 @@ class Spread(NamedTuple):
 
 def attention_spread(translations: Iterable[Translation]) -> Spread:
     """Over translations from `search(..., return_attention=True)`. Blank ones are left out."""
-    maps = [_map_of(translation) for translation in translations if translation.text]
+    found = [translation for translation in translations if translation.text]
+    maps = list(map(_map_of, found))
     if not maps:
         raise ValueError("there is no attention to measure: every translation is blank")
     entropy = torch.cat([torch.special.entr(weights).sum(dim=1) for weights in maps])
-    coverage = torch.cat([weights[:, :-1].sum(dim=0).clamp(max=1) for weights in maps])
+    # The source of a converted model has no end token.
+    ends = (-1 if translation.source_pieces[-1] == "</s>" else None for translation in found)
+    words = [weights[:, :end] for weights, end in zip(maps, ends, strict=True)]
+    coverage = torch.cat([weights.sum(dim=0).clamp(max=1) for weights in words])
     return Spread(float(entropy.mean()), float(coverage.mean()))
 
 

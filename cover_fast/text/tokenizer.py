@@ -131,9 +131,13 @@ class BaseTokenizer(ABC):
         starts = [i for i, x in pieces if not i or x.startswith(SPACE_MARK) or x == "<unk>"]
         return list(map(slice, starts, [*starts[1:], len(ids)]))
 
+    def split_words(self, text: str) -> list[str]:
+        """The words of `text`, one for each of its `word_groups`."""
+        return clean(text.translate(LAYOUT)).split()
+
     def originals(self, text: str) -> list[str]:
         """For each token of `text`, the word that it was made from, be it known or not."""
-        groups, words = self.word_groups(self.encode(text)), clean(text.translate(LAYOUT)).split()
+        groups, words = self.word_groups(self.encode(text)), self.split_words(text)
         return [
             word for x, word in zip(groups, words, strict=False) for _ in range(x.start, x.stop)
         ]

@@ -71,6 +71,9 @@ class Vocabulary(BaseTokenizer):
     def decode_all(self, sentences: list[list[int]]) -> list[str]:
         return [self._join([self.tokens[i] or "" for i in ids]) for ids in sentences]
 
+    def split_words(self, text: str) -> list[str]:
+        return self.split(text) if self._model is None else super().split_words(text)
+
     def originals(self, text: str) -> list[str]:
         """With subwords these are pieces, since an unknown token is then only part of a word."""
         return [x if self._model is None else x.removeprefix(SPACE_MARK) for x in self.split(text)]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cover_fast.text.tokenizer import Tokenizers, clean
+from cover_fast.text.tokenizer import Tokenizers
 from cover_fast.translation.planning import Plan, normalized
 from cover_fast.translation.segment import Segment
 
@@ -69,7 +69,7 @@ def _links(
 ) -> Iterator[tuple[range, range, bool]]:
     groups = tokenizers.source.word_groups(part.source)
     sizes = {x: _size(filler.source) for x, filler in segment.fillers.items()}
-    masked = clean(normalized(segment.text)).split()
+    masked = tokenizers.source.split_words(normalized(segment.text))
     source = list(_words(zip(groups, masked, strict=False), sizes, s))
     groups = tokenizers.target.word_groups(part.target)
     decoded = tokenizers.target.decode_all([part.target[group] for group in groups])

@@ -10,7 +10,7 @@ import sentencepiece
 import torch
 from toy import OPENNMT, contents, write_tsv
 
-from cover_fast import store
+from cover_fast import Translator, store
 
 PAIRS = [("one two", "eins zwei"), ("three 1\u00a0000", "drei tausend"), ("five", "fünf")] * 5
 
@@ -60,6 +60,14 @@ def test_unknown_words_are_copied_on_request(run):
     assert translate(run, lines, "--replace-unknown") == ["\u2581b drei Okonkwo", ""]
 
 
+def test_a_token_with_a_space_in_it_is_aligned_as_a_whole(run):
+    run("convert", OPENNMT / "dot.pt", "--output", "model")
+    [[found]] = Translator.load("model").search(["1\u00a0000 three"], return_attention=True)
+    words = {0: [0, 1], 1: [2]}  # of `str.split`, for each source token
+    attended = found.attention[: len(found.tokens)].argmax(1).tolist()
+    assert {i for i, _ in found.alignment} == {i for token in attended for i in words[token]}
+
+
 def test_text_as_people_save_it_gives_the_same_output(run):
     run("convert", OPENNMT / "default.pt", "--output", "model")
     clean = translate(run, ["one two five"])
@@ -82,7 +90,12 @@ def test_sentencepiece_models_split_the_input_and_join_the_output(run):
     joined = [target.decode_pieces(x.split(" ")) for x in translate(run, split, model="plain")]
     assert translate(run, lines) == joined
 
-    for file, cause in ("de.model", "not the sentencepiece model that"), ("model.pt", "truncated"):
+    Path("empty").touch()
+    for file, cause in {
+        "de.model": "not the",
+        "model.pt": "truncated",
+        "empty": "truncated",
+    }.items():
         result = run("convert", "model.pt", "--output", "new", "--source-subwords", file)
         assert result.fails_with(file, cause)
         assert not Path("new").exists()

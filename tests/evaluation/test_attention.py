@@ -18,6 +18,8 @@ def test_even_attention_has_more_entropy_and_coverage_than_a_stare(translation):
     stare = replace(translation, attention=torch.tensor([[1.0, 0, 0]] * 3))
     assert attention_spread([even]) == pytest.approx((math.log(3), 1))
     assert attention_spread([stare]) == (0, 0.5)
+    unended = replace(stare, source_pieces=["a", "b", "c"])
+    assert attention_spread([unended]).coverage == pytest.approx(1 / 3)
 
 
 def test_the_figure_shows_each_map_under_its_name_and_tokens(translation):
