@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import sentencepiece
 import torch
-from toy import OPENNMT, contents, write_tsv
+from toy import FIXTURES, OPENNMT, contents, write_tsv
 
 from cover_fast import Translator, store
 
@@ -51,6 +51,11 @@ def test_the_default_output_is_that_of_opennmt(run, name):
     assert (result.status, result.out) == (0, "")
     theirs = record(name)
     assert translate(run, theirs["sources"]) == [found[0][0] for found in theirs["beam"]]
+
+
+def test_a_folder_that_was_converted_earlier_still_gives_that_output(run):
+    theirs, folder = record("v2"), FIXTURES / "model-v2-converted"
+    assert translate(run, theirs["sources"], model=folder) == [x[0][0] for x in theirs["beam"]]
 
 
 def test_unknown_words_are_copied_on_request(run):
