@@ -128,23 +128,30 @@ class BahdanauDecoder : public ModelDecoder {
 
   void attend(const Plan& plan) {
     const int64_t parents = plan.parents.size(), width = context_.width();
-    parallel_for(parents, attention_.width() * width, [&](int64_t begin, int64_t end) {
-      plan.for_parents(begin, end, [&](const Group& group, int64_t first, int64_t count) {
-        const Memory& memory = memory_of(group);
-        const BahdanauSources& sources = sources_of(group);
-        for (int64_t p = first; p < first + count; ++p) {
-          if (!w_.config.attention) {
-            context_.set(p, sources.values[memory.sentence]);
-          } else {
-            sources.keys.attend(memory, queries_[p], w_.v.data(), states_.scratch(p),
-                                attention_[p]);
-          }
-        }
-        if (!w_.config.attention) return;
-        w_.arithmetic.kernels.mix({attention_[first], count, memory.length, attention_.width(), 1},
-                                  dense(sources.values[memory.start], memory.length, width),
-                                  into(context_).at(first, 0));
+    if (!w_.config.attention) {
+      plan.for_parents(0, parents, [&](const Group& group, int64_t p) {
+        context_.set(p, sources_of(group).values[memory_of(group).sentence]);
       });
+      return;
+    }
+    parallel_for(parents, 4 * attention_.width() * size_, [&](int64_t begin, int64_t end) {
+      plan.for_parents(begin, end, [&](const Group& group, int64_t p) {
+        sources_of(group).keys.attend(memory_of(group), queries_[p], w_.v.data(),
+                                      states_.scratch(p), attention_[p]);
+      });
+    });
+    // By columns, so that each thread reads only a part of the values.
+    const int64_t cost = parents * attention_.width() * kWidestPanel;
+    parallel_for(ceil_div(width, kWidestPanel), cost, [&](int64_t begin, int64_t end) {
+      const int64_t first = begin * kWidestPanel, count = (end - begin) * kWidestPanel;
+      for (const Group& group : plan.groups) {
+        const Memory& memory = memory_of(group);
+        const Matrix values = dense(sources_of(group).values[memory.start], memory.length, width);
+        w_.arithmetic.kernels.mix(
+            {attention_[group.first_parent], group.parents, memory.length, attention_.width(), 1},
+            values.block(0, first, memory.length, count),
+            into(context_).at(group.first_parent, first));
+      }
     });
   }
 

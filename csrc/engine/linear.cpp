@@ -5,6 +5,10 @@
 namespace cover_fast::cpu::engine {
 namespace {
 
+// A thread's share of a product is cut into pieces if its weights may not all stay in the cache, or
+// if it is long enough for another thread's help to be worth asking for.
+constexpr int64_t kCachedWords = 1 << 17, kLongWork = 1 << 21, kPieces = 16;
+
 int64_t blocks_of(int64_t outputs) { return ceil_div(outputs, kWidestPanel); }
 
 // Calls body(row, weights) for the rows from `begin` to `end`.
@@ -97,19 +101,31 @@ Table<float> Linear::apply(const Inputs& inputs, int64_t rows) const {
 
 void multiply(const Product* products, int64_t count) {
   const int64_t shares = thread_count();
-  int64_t cost = 0;
-  for (int64_t i = 0; i < count; ++i) cost += products[i].layer->words() * products[i].rows;
-  parallel_for(shares, 2 * cost / shares, [&](int64_t begin, int64_t end) {
-    std::for_each(products, products + count, [&](const Product& product) {
-      const auto& [layer, inputs, rows, out, backwards] = product;
-      const int64_t blocks = blocks_of(layer->outputs()), first = blocks * begin / shares;
-      for (int64_t last = blocks * end / shares; last > first;) {
-        const int64_t start = backwards ? std::max(last - 2, first) : first;
-        const int64_t column = start * kWidestPanel;
-        const int64_t size = std::min(last * kWidestPanel, layer->outputs()) - column;
-        layer->apply_columns(inputs, rows, column, size, out.at(0, column));
-        last = start;
-      }
+  int64_t cost = 0, words = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    cost += products[i].layer->words() * products[i].rows;
+    words += products[i].rows ? products[i].layer->words() : 0;
+  }
+  const auto take = [&](const Product& product, int64_t share, int64_t piece, int64_t pieces) {
+    const auto& [layer, inputs, rows, out, backwards] = product;
+    const int64_t blocks = blocks_of(layer->outputs()), start = blocks * share / shares;
+    const int64_t size = blocks * (share + 1) / shares - start;
+    const int64_t at = backwards ? pieces - 1 - piece : piece;
+    const int64_t first = (start + size * at / pieces) * kWidestPanel;
+    const int64_t last =
+        std::min((start + size * (at + 1) / pieces) * kWidestPanel, layer->outputs());
+    layer->apply_columns(inputs, rows, first, last - first, out.at(0, first));
+  };
+  if (words / shares < kCachedWords && (shares == 1 || cost / shares < kLongWork)) {
+    for_each(shares, 2 * cost / shares, [&](int64_t share) {
+      for (int64_t i = 0; i < count; ++i) take(products[i], share, 0, 1);
+    });
+    return;
+  }
+  Shares pieces(shares, count * kPieces);
+  for_each(shares, cost, [&](int64_t own) {
+    pieces.work(own, [&](int64_t share, int64_t i) {
+      take(products[i / kPieces], share, i % kPieces, kPieces);
     });
   });
 }

@@ -61,6 +61,7 @@ void Output::run(const Plan& plan, const Inputs& features, bool keep_logits) {
 
   const int64_t parts = std::min<int64_t>(thread_count(), tasks_.size());
   parts_.resize(parts);
+  Shares shares(parts, ceil_div(tasks_.size(), parts));
   for_each(parts, cost / parts, [&](int64_t index) {
     Part& part = parts_[index];
     part.logits.reserve(plan.rows());
@@ -69,7 +70,9 @@ void Output::run(const Plan& plan, const Inputs& features, bool keep_logits) {
       part.rows[row].sums.clear();
       part.rows[row].top.reset(plan.constraints[row], plan.constraints[row].margin);
     }
-    for (size_t i = index; i < tasks_.size(); i += parts) {
+    shares.work(index, [&](int64_t share, int64_t piece) {
+      const size_t i = piece * parts + share;
+      if (i >= tasks_.size()) return;
       const auto& [layer, first_column, strip, first_row, rows] = tasks_[i];
       const Target out =
           keep_logits ? into(logits_).at(first_row, strip.column) : into(part.logits);
@@ -82,7 +85,7 @@ void Output::run(const Plan& plan, const Inputs& features, bool keep_logits) {
         seen.sums.push_back(kernels_.log_sum_exp(logits, strip.size, maxima.highest));
         if (!keep_logits) seen.top.offer(strip, logits, maxima);
       }
-    }
+    });
   });
 }
 

@@ -74,24 +74,21 @@ struct Plan {
     return constraints[rows() - 1];
   }
 
-  // Calls body(group, first, count) for each group's part of a range of the parents, or of the
-  // rows.
+  // Calls body(group, parent) for a range of the parents.
   template <class Body>
   void for_parents(int64_t begin, int64_t end, const Body& body) const {
-    for_range(&Group::first_parent, &Group::parents, begin, end, body);
-  }
-  template <class Body>
-  void for_rows(int64_t begin, int64_t end, const Body& body) const {
-    for_range(&Group::first_row, &Group::rows, begin, end, body);
+    for (const Group& group : groups) {
+      const int64_t last = std::min(end, group.first_parent + group.parents);
+      for (int64_t p = std::max(begin, group.first_parent); p < last; ++p) body(group, p);
+    }
   }
 
- private:
+  // Calls body(group, first, count) for each group's part of a range of the rows.
   template <class Body>
-  void for_range(int64_t Group::* start, int64_t Group::* size, int64_t begin, int64_t end,
-                 const Body& body) const {
+  void for_rows(int64_t begin, int64_t end, const Body& body) const {
     for (const Group& group : groups) {
-      const int64_t first = std::max(begin, group.*start);
-      const int64_t count = std::min(end, group.*start + group.*size) - first;
+      const int64_t first = std::max(begin, group.first_row);
+      const int64_t count = std::min(end, group.first_row + group.rows) - first;
       if (count > 0) body(group, first, count);
     }
   }

@@ -4,6 +4,9 @@
 // starts within a fraction of a microsecond, and then they sleep. A forked child starts its own.
 #pragma once
 
+#include <atomic>
+#include <vector>
+
 #include "kernels/runtime.h"
 
 namespace cover_fast::cpu::engine {
@@ -34,5 +37,27 @@ void for_each(int64_t count, int64_t cost, const Body& body) {
     for (int64_t i = begin; i < end; ++i) body(i);
   });
 }
+
+// Work that is cut into a share for each thread, and each share into pieces. Cores run at unequal
+// speeds, so a thread that has finished its own share helps with what is left of the next one.
+class Shares {
+ public:
+  Shares(int64_t count, int64_t pieces) : pieces_(pieces), taken_(count) {}
+
+  // Calls body(share, piece) for the pieces that fall to this thread.
+  template <class Body>
+  void work(int64_t own, const Body& body) {
+    for (const int64_t share : {own, int64_t((own + 1) % taken_.size())}) {
+      for (int64_t piece; (piece = taken_[share].count++) < pieces_;) body(share, piece);
+    }
+  }
+
+ private:
+  struct alignas(128) Counter {
+    std::atomic<int64_t> count{0};
+  };
+  const int64_t pieces_;
+  std::vector<Counter> taken_;
+};
 
 }  // namespace cover_fast::cpu::engine

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kSmallStep = 8'000'000;  // weights, roughly counted
 // A small model is fastest while a batch's activations stay in the core's own cache.
-constexpr int64_t kSmallBatch = 32;
+constexpr int64_t kSmallRows = 160;
 
 // Stops the encoder of a driver whose call has failed.
 struct Leave {};
@@ -33,8 +33,10 @@ void Scheduler::run(const std::shared_ptr<Call>& call, int64_t threads, const Po
   const int64_t count = call->requests.size();
   if (!count) return;
   const int64_t batches = is_small_ ? std::min(threads, count) : 1;
-  if (is_small_)
-    call->batch_size = std::min({call->batch_size, ceil_div(count, batches), kSmallBatch});
+  if (is_small_) {
+    const int64_t in_cache = ceil_div(kSmallRows, call->options.beam_size);
+    call->batch_size = std::min({call->batch_size, ceil_div(count, batches), in_cache});
+  }
   call->results.resize(count), call->waiting.resize(count);
   call->unfinished = count;
   std::iota(call->waiting.begin(), call->waiting.end(), 0);
