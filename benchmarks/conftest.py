@@ -15,6 +15,8 @@ REPORT = pytest.StashKey[Report]()
 def pytest_addoption(parser):
     parser.addoption("--threads", type=int, default=2, help="CPU threads, for every contestant")
     parser.addoption("--plot", metavar="FILE", help="draw the decoding times into this file")
+    parser.addoption("--text", metavar="FILE", help="English lines for the bundled model")
+    parser.addoption("--reference", metavar="FILE", help="their German translations, for BLEU")
     parser.addoption("--full", action="store_true", help="also run the slow comparisons")
 
 
@@ -89,6 +91,21 @@ def pytest_benchmark_group_stats(config):
     """pytest-benchmark's own tables would bury the report, so they are printed only on request."""
     options = ("compare", "histogram", "verbose")
     return None if any(config.getoption(f"benchmark_{name}") for name in options) else []
+
+
+@pytest.fixture
+def race_all(race, report):
+    """race_all(table, works) is one race of several of ours. It returns the time of each."""
+
+    def run(table, works, **options):
+        *others, last = works
+        row = race(table, last, works[last], {key: works[key] for key in others}, **options)
+        if row.ours is None:
+            pytest.skip("timing is disabled")
+        report.rows.remove(row)
+        return row.rivals | {last: row.ours}
+
+    return run
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

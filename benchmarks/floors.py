@@ -12,10 +12,17 @@ from typing import NamedTuple
 import torch
 
 from cover_fast import ModelConfig, _engine
-from cover_fast.experiments.paper import BEAM_SIZE, SOURCE_LENGTH, TARGET_LENGTH
+from cover_fast.experiments.paper import (
+    BEAM_SIZE,
+    SHORTLIST_SIZE,
+    SOURCE_LENGTH,
+    TARGET_LENGTH,
+    random_shortlist,
+)
 from cover_fast.experiments.timing import Work, seconds
 
 _DEPTH, _BEYOND_CACHES = 1024, 256_000_000
+_BYTES = {"float32": 4, "int8": 1, "int4": 0.5 + 4 / 128}  # a weight, with its share of a scale
 
 
 class Stage(NamedTuple):
@@ -39,21 +46,18 @@ def bandwidth(size: int) -> float:
 
 
 @functools.cache
-def peak_rate(int8: bool) -> float:
+def peak_rate(precision: str) -> float:
     """Operations a second, a multiplication and an addition being two."""
-    x, weights = torch.ones(192, _DEPTH), torch.ones(8192, _DEPTH)
-    layer, inputs = _engine.Linear(weights.numpy(), None, "int8" if int8 else "float32"), x.numpy()
-    a, b = (x.char(), weights.char().T) if int8 else (x, weights.T)
-    product = torch._int_mm if int8 else torch.mm
-    return (
-        2
-        * len(x)
-        * weights.numel()
-        / _least(lambda: product(a, b), lambda: layer(inputs, torch.get_num_threads()))
-    )
+    x, weights = torch.ones(96, _DEPTH), torch.ones(2048, _DEPTH)
+    layer, threads = _engine.Linear(weights.numpy(), None, precision), torch.get_num_threads()
+    a, b = (x, weights.T) if precision == "float32" else (x.char(), weights.char().T)
+    product = torch.mm if precision == "float32" else torch._int_mm
+    theirs, ours = _least(lambda: product(a, b)), _least(lambda: layer(x.numpy(), threads, 8)) / 8
+    rate = 2 * len(x) * weights.numel() / min(ours, theirs)
+    return max(rate, peak_rate("int8")) if precision == "int4" else rate
 
 
-def _stages(config: ModelConfig, batch: int, shortlist: int | None) -> Iterator[Stage]:
+def _stages(config: ModelConfig, batch: int, listed: bool) -> Iterator[Stage]:
     """With the context's weights meeting the memory once a sentence, as they do in the engine."""
     h, e, tokens = config.hidden_size, config.embedding_size, batch * SOURCE_LENGTH
     once = 4 * h * (e + (config.encoder_layers - 1) * h)  # the encoder's inputs
@@ -63,19 +67,20 @@ def _stages(config: ModelConfig, batch: int, shortlist: int | None) -> Iterator[
         yield Stage(4 * h * h, 4 * h * h * batch, SOURCE_LENGTH - 1)
 
     shared = h * h + (4 * h + e) * e + (2 * config.decoder_layers - 1) * 4 * h * h + e * h
-    output = e * (shortlist or config.target_vocab_size)
+    output = e * (SHORTLIST_SIZE if listed else config.target_vocab_size)
     rows = batch * (1 + BEAM_SIZE * (TARGET_LENGTH - 1)) // TARGET_LENGTH  # one beam at first
-    weights = shared + output * (batch if shortlist else 1)
+    own = e * (SHORTLIST_SIZE - len(random_shortlist(config).frequent)) if listed else 0
+    weights = shared + output + own * (batch - 1)
     yield Stage(weights, (shared + output) * rows, TARGET_LENGTH)
 
 
-def search_floor(config: ModelConfig, batch: int, int8: bool, shortlist: int | None) -> float:
+def search_floor(config: ModelConfig, batch: int, precision: str, listed: bool) -> float:
     """Seconds a sentence."""
     total = 0.0
-    for weights, multiplications, times in _stages(config, batch, shortlist):
-        size = weights * (1 if int8 else 4)
+    for weights, multiplications, times in _stages(config, batch, listed):
+        size = int(weights * _BYTES[precision])
         rate = bandwidth(_BEYOND_CACHES if times == 1 else min(size, _BEYOND_CACHES))
-        total += times * max(size / rate, 2 * multiplications / peak_rate(int8))
+        total += times * max(size / rate, 2 * multiplications / peak_rate(precision))
     return total / batch
 
 
@@ -83,7 +88,7 @@ def encoder_floor(width: int, lengths: list[int], backward: bool) -> float:
     """Seconds for two LSTM layers and three convolutions of width 3. A backward pass has two
     products for each of the forward pass. Winograd's method halves those of the convolutions."""
     gates, taps, tokens = 4 * width**2, 3 * width**2, sum(lengths)
-    rate = peak_rate(False) / 2
+    rate = peak_rate("float32") / 2
 
     def stage(weights: int, multiplications: float, cached: int) -> float:
         return max(4 * weights / bandwidth(4 * cached), multiplications / rate)
@@ -101,6 +106,7 @@ def ceilings() -> dict[str, str]:
     sizes = 256_000_000, 59_000_000, 21_000_000
     reading = {f"{n // 10**6} MB, GB/s": f"{math.floor(bandwidth(n) / 1e9)}" for n in sizes}
     return reading | {
-        "float32, GFLOP/s": f"{peak_rate(False) / 1e9:.0f}",
-        "int8, GOP/s": f"{peak_rate(True) / 1e9:.0f}",
+        "float32, GFLOP/s": f"{peak_rate('float32') / 1e9:.0f}",
+        "int8, GOP/s": f"{peak_rate('int8') / 1e9:.0f}",
+        "int4, GOP/s": f"{peak_rate('int4') / 1e9:.0f}",
     }

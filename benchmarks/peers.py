@@ -1,11 +1,15 @@
-"""Other ways to decode the workload. Each takes (model, sources, folder) and returns a search.
+"""Other ways to decode the workload.
 
-The first four run `model` itself inside the stock search. Marian and CTranslate2 cannot, so they
-get random models of their own with the same vocabularies. A search returns each sentence's length.
+Each takes (model, batch size, folder), and yields a search for each setting that is worth a try. A
+search returns each sentence's length. The first three run `model` itself inside the stock search.
+Marian and CTranslate2 cannot, so they get random models of their own with the same vocabularies,
+and the same shortlist in their own formats.
 """
 
 import json
-from collections.abc import Callable
+import math
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +18,38 @@ import pytest
 import torch
 from stock import Stock, beam_search
 from torch import Tensor
+from workload import Search, Sources
 
-from cover_fast import Seq2Seq
+from cover_fast import ModelConfig, Seq2Seq
+from cover_fast.experiments import paper
 from cover_fast.experiments.paper import BEAM_SIZE, SOURCE_LENGTH, TARGET_LENGTH
+from cover_fast.experiments.timing import seconds
 
-Sources = list[list[int]]
-Search = Callable[[], list[int]]
+
+def fastest(searches: Iterable[Search], config: ModelConfig, batch: int) -> Search:
+    """They are tried on other sentences than the race's."""
+    sources = [[*reversed(ids[:-1]), ids[-1]] for ids in paper.random_sources(config, 3 * batch)]
+    best = math.inf, None
+    for search in searches:
+        times = [seconds(partial(search, sources[i::3])) for i in range(3 if batch == 1 else 2)]
+        best = min(best, (min(times), search), key=lambda pair: pair[0])
+    return best[1]
 
 
 def _need(module: str) -> Any:
     return pytest.importorskip(module, reason=f'{module} is not installed: pip install ".[peers]"')
 
 
-def _search(encode: Any, step: Any, sources: Sources) -> Search:
-    source = torch.tensor(sources)
-    return lambda: list(map(len, beam_search(encode, step, source, BEAM_SIZE, TARGET_LENGTH)[0]))
+def _search(encode: Any, step: Any) -> Search:
+    return lambda sources: list(
+        map(len, beam_search(encode, step, torch.tensor(sources), BEAM_SIZE, TARGET_LENGTH)[0])
+    )
+
+
+def _batch_sizes(batch: int, workers: int, listed: bool) -> list[int]:
+    """A batch shares one shortlist, the union of its sentences', so smaller ones may be faster."""
+    share = max(batch // workers, 1)
+    return sorted({share, min(share, 8), min(share, 4)}) if listed else [share]
 
 
 def _quantized(module: torch.nn.Module) -> Any:
@@ -39,24 +60,24 @@ def _noise(*shape: int) -> np.ndarray:
     return (torch.randn(shape) * 0.02).numpy()
 
 
-def compiled(model: Seq2Seq, sources: Sources, _: Path) -> Search:
+def compiled(model: Seq2Seq, _batch: int, _folder: Path) -> Iterator[Search]:
     torch.compiler.reset()
     stock = Stock(model)
-    return _search(stock.encoder, torch.compile(stock.decoder, dynamic=False), sources)
+    yield _search(stock.encoder, torch.compile(stock.decoder, dynamic=False))
 
 
-def dynamic_int8(model: Seq2Seq, sources: Sources, _: Path) -> Search:
+def dynamic_int8(model: Seq2Seq, _batch: int, _folder: Path) -> Iterator[Search]:
     stock = _quantized(Stock(model))
-    return _search(stock.encoder, stock.decoder, sources)
+    yield _search(stock.encoder, stock.decoder)
 
 
-def onnx_runtime(model: Seq2Seq, sources: Sources, folder: Path, int8: bool = False) -> Search:
+def onnx_runtime(model: Seq2Seq, batch: int, folder: Path, int8: bool = False) -> Iterator[Search]:
     """The decoder's step. The encoder stays in PyTorch, in the same precision."""
     runtime, _, stock = _need("onnxruntime"), _need("onnxscript"), Stock(model)
-    names, path = ["tokens", "h", "c", "keys", "values", "mask"], folder / f"{len(sources)}.onnx"
+    names, path = ["tokens", "h", "c", "keys", "values", "mask"], folder / f"{batch}.onnx"
     if not path.exists():
         with torch.no_grad():
-            h, c, *memory = stock.encoder(torch.tensor(sources))
+            h, c, *memory = stock.encoder(torch.tensor(paper.random_sources(model.config, batch)))
         h, c = (x.repeat_interleave(BEAM_SIZE, dim=1) for x in (h, c))
         example = torch.zeros(h.size(1), dtype=torch.int64), h, c, *memory
         torch.onnx.export(stock.decoder, example, path, input_names=names, verbose=False)
@@ -78,13 +99,11 @@ def onnx_runtime(model: Seq2Seq, sources: Sources, folder: Path, int8: bool = Fa
         feed = {name: x.numpy() for name, x in zip(names, inputs, strict=True)}
         return list(map(torch.from_numpy, session.run(None, feed)))
 
-    return _search(_quantized(stock.encoder) if int8 else stock.encoder, step, sources)
+    yield _search(_quantized(stock.encoder) if int8 else stock.encoder, step)
 
 
-def marian(model: Seq2Seq, sources: Sources, folder: Path) -> Search:
-    """Its LSTM `s2s` model of 181M parameters in `packed8`. A worker has one thread, and takes
-    whole sentences."""
-    pymarian, config, h = _need("pymarian"), model.config, model.config.hidden_size
+def _save_marian(config: ModelConfig, folder: Path) -> None:
+    h = config.hidden_size
     sizes = config.source_vocab_size, config.target_vocab_size
     shapes = {
         "encoder_Wemb": (sizes[0], h),
@@ -109,22 +128,39 @@ def marian(model: Seq2Seq, sources: Sources, folder: Path) -> Search:
     for side, size in enumerate(sizes):
         words = ["</s>", "<unk>", *(f"w{i}" for i in range(2, size))]
         (folder / f"{side}.yml").write_text(json.dumps({word: i for i, word in enumerate(words)}))
+    with (folder / "lexicon.txt").open("w") as file:
+        for source, row in enumerate(paper.random_shortlist(config).translations.tolist()):
+            file.writelines(f"w{i} w{source} 0.01\n" for i in row if min(source, i) > 1)
 
-    workers = min(torch.get_num_threads(), len(sources))
-    translator = pymarian.Translator(
+
+def marian(model: Seq2Seq, batch: int, folder: Path, listed: bool = False) -> Iterator[Search]:
+    """Its LSTM `s2s` model of 181M parameters in `packed8`. A worker has one thread, and takes
+    whole sentences."""
+    pymarian, config, h = _need("pymarian"), model.config, model.config.hidden_size
+    if not (folder / "marian.npz").exists():
+        _save_marian(config, folder)
+    workers, shortlist = min(torch.get_num_threads(), batch), paper.random_shortlist(config)
+    flags = (
         f"--models {folder}/marian.npz --vocabs {folder}/0.yml {folder}/1.yml --ignore-model-config"
-        f" --type s2s --enc-cell lstm --dec-cell lstm --dim-emb {h} --dim-rnn {h}"
-        f" --dim-vocabs {sizes[0]} {sizes[1]} --beam-size {BEAM_SIZE} --cpu-threads {workers}"
+        f" --type s2s --enc-cell lstm --dec-cell lstm --dim-emb {h} --dim-rnn {h} --dim-vocabs"
+        f" {config.source_vocab_size} {config.target_vocab_size} --beam-size {BEAM_SIZE}"
         f" --max-length-factor {(TARGET_LENGTH - 0.5) / SOURCE_LENGTH} --quiet --workspace 512"
-        f" --mini-batch {len(sources) // workers} --maxi-batch 1 --optimize --gemm-type packed8"
+        f" --cpu-threads {workers} --maxi-batch 1 --optimize --gemm-type packed8"
     )
-    lines = [" ".join(f"w{i}" for i in source[:-1]) for source in sources]
-    return lambda: [len(line.split()) for line in translator.translate(lines)]
+    if listed:
+        first, best = len(shortlist.frequent), shortlist.translations.size(1)
+        flags += f" --shortlist {folder}/lexicon.txt {first} {best}"
+
+    def search(translator: Any, sources: Sources) -> list[int]:
+        lines = [" ".join(f"w{i}" for i in source[:-1]) for source in sources]
+        return [len(line.split()) for line in translator.translate(lines)]
+
+    for size in _batch_sizes(batch, workers, listed):
+        yield partial(search, pymarian.Translator(f"{flags} --mini-batch {size}"))
 
 
-def ctranslate2(model: Seq2Seq, sources: Sources, folder: Path) -> Search:
-    """It runs no RNN, so this is another model: a Transformer-base, in int8."""
-    library, config, width, inner = _need("ctranslate2"), model.config, 512, 2048
+def _save_transformer(library: Any, config: ModelConfig, words: list[str], folder: Path) -> None:
+    width, inner = 512, 2048
     spec = library.specs.TransformerSpec.from_config(num_layers=6, num_heads=8)
 
     def linear(layer: Any, outputs: int, depth: int = width) -> None:
@@ -150,23 +186,38 @@ def ctranslate2(model: Seq2Seq, sources: Sources, folder: Path) -> Search:
             normalise(layer.ffn)
             linear(layer.ffn.linear_0, inner)
             linear(layer.ffn.linear_1, width, inner)
-    words = [
-        "<pad>",
-        "<unk>",
-        "<s>",
-        "</s>",
-        *(f"w{i}" for i in range(4, config.source_vocab_size)),
-    ]
     spec.register_source_vocabulary(words)
     spec.register_target_vocabulary(words[: config.target_vocab_size])
     spec.validate()
     spec.optimize(quantization="int8")
     spec.save(str(folder))
+    shortlist = paper.random_shortlist(config)
+    rows = zip(["", *words], [shortlist.frequent, *shortlist.translations], strict=True)
+    lines = (f"{key}\t{' '.join(words[i] for i in ids.tolist())}\n" for key, ids in rows)
+    (folder / "vmap.txt").write_text("".join(lines))
 
-    translator = library.Translator(str(folder), intra_threads=torch.get_num_threads())
-    batch = [[words[i] for i in source] for source in sources]
-    lengths = {"min_decoding_length": TARGET_LENGTH, "max_decoding_length": TARGET_LENGTH}
-    return lambda: [
-        len(result.hypotheses[0])
-        for result in translator.translate_batch(batch, beam_size=BEAM_SIZE, **lengths)
-    ]
+
+def ctranslate2(model: Seq2Seq, batch: int, folder: Path, listed: bool = False) -> Iterator[Search]:
+    """It runs no RNN, so this is another model: a Transformer-base, in int8."""
+    library, config, threads = _need("ctranslate2"), model.config, torch.get_num_threads()
+    words = ["<pad>", "<unk>", "<s>", "</s>"]
+    words += [f"w{i}" for i in range(len(words), config.source_vocab_size)]
+    if not (folder / "vmap.txt").exists():
+        _save_transformer(library, config, words, folder)
+
+    def search(translator: Any, size: int, sources: Sources) -> list[int]:
+        results = translator.translate_batch(
+            [[words[i] for i in source] for source in sources],
+            beam_size=BEAM_SIZE,
+            min_decoding_length=TARGET_LENGTH,
+            max_decoding_length=TARGET_LENGTH,
+            max_batch_size=size,
+            use_vmap=listed,
+        )
+        return [len(result.hypotheses[0]) for result in results]
+
+    # All the threads on one batch, or each on a batch of its own.
+    for workers, each in {(1, threads), (min(threads, batch), 1)}:
+        translator = library.Translator(str(folder), inter_threads=workers, intra_threads=each)
+        for size in _batch_sizes(batch, workers, listed):
+            yield partial(search, translator, size)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 from report import Report, machine
+from workload import sentences_in
 
 from cover_fast.evaluation.attention import save_figure
 
@@ -14,7 +15,7 @@ def _bars(report: Report, batch: int) -> dict[str, tuple[float, str]]:
     """Milliseconds and a colour, by label."""
     bars = {}
     for row in report.rows:
-        if row.ours is None or not row.table.endswith(f"sentence, batch {batch}"):
+        if row.ours is None or not row.table.lower().endswith(sentences_in(batch).lower()):
             continue
         if "stock" in row.rivals:
             bars[f"cover_fast, {row.name}"] = row.ours.median * 1e3, OURS
@@ -25,7 +26,7 @@ def _bars(report: Report, batch: int) -> dict[str, tuple[float, str]]:
 
 
 def draw(report: Report, path: str) -> None:
-    figure = Figure(figsize=(10, 3.6), dpi=110, layout="constrained")
+    figure = Figure(figsize=(11, 4.6), dpi=110, layout="constrained")
     latency, throughput = _bars(report, 1), _bars(report, 32)
     labels = sorted(latency.keys() & throughput.keys(), key=lambda label: -latency[label][0])
     panels = {"One sentence at a time": latency, "Batches of 32": throughput}

@@ -1,6 +1,6 @@
-"""The engine against stock PyTorch at the paper's size, and on the bundled model."""
+"""The engine against stock PyTorch at the paper's size."""
 
-import itertools
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import floors
@@ -9,97 +9,102 @@ import pytest
 import torch
 from report import Row
 from stock import Stock
+from workload import MODES, engine_of, on_new_sentences, searching, sentences_in
 
-from cover_fast import Engine, Translator, load_model, save_model, use_backend
+from cover_fast import Engine, save_model, store
 from cover_fast.experiments import paper
 from cover_fast.experiments.timing import seconds
 
-MODES = {
-    "float32": ("float32", False),
-    "int8": ("int8", False),
-    "int8, shortlist": ("int8", True),
-}
+# How far a best hypothesis's log-probability may lie from stock's, and for the lower precisions
+# how far it must: otherwise float32 has run in their place.
+ERRORS = {"float32": (0, 1e-4), "int8": (1e-6, 3e-2), "int4": (1e-4, 1e-1)}
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("batch", [1, 32])
-def test_engine(race, paper_model, batch, mode):
-    config, (precision, listed) = paper_model.config, MODES[mode]
-    shortlist = paper.random_shortlist(config) if listed else None
-    engine = Engine(paper_model, precision=precision, shortlist=shortlist)
-    sources = paper.random_sources(config, batch)
-    ours = partial(engine.search, sources, **paper.SEARCH)
-    theirs = partial(
-        Stock(paper_model).search, torch.tensor(sources), paper.BEAM_SIZE, paper.TARGET_LENGTH
-    )
+@pytest.fixture(scope="module")
+def engines(paper_model):
+    return {mode: engine_of(paper_model, mode) for mode in MODES}
 
-    best, (_, totals) = [found[0] for found in ours()], theirs()
+
+def check(best, sources, totals, precision, listed, config):
     assert {len(hypothesis.tokens) for hypothesis in best} == {paper.TARGET_LENGTH}
-    if not listed:  # a shortlist has a softmax of its own
-        tolerance = 1e-4 if precision == "float32" else 3e-2
-        assert [h.log_prob for h in best] == pytest.approx(totals.tolist(), rel=tolerance)
+    if listed:  # a softmax over a twentieth of the tokens gives each more of the probability
+        shortlist = paper.random_shortlist(config)
+        for hypothesis, source, total in zip(best, sources, totals, strict=True):
+            assert set(hypothesis.tokens) <= set(shortlist.candidates(source))
+            assert hypothesis.log_prob > total
+    else:
+        least, most = ERRORS[precision]
+        errors = [abs(h.log_prob / total - 1) for h, total in zip(best, totals, strict=True)]
+        assert least <= max(errors) <= most
 
-    table, rounds = f"A sentence, batch {batch}", 7 if batch == 1 else 3
-    row = race(table, mode, ours, {"stock": theirs}, rounds=rounds, per=batch)
-    size = paper.SHORTLIST_SIZE if listed else None
-    floor = floors.search_floor(config, batch, precision == "int8", size)
-    if row.ours:
-        row.notes = {"Floor, ms": f"{floor * 1e3:.1f}", "Floors": f"{row.ours.median / floor:.2f}"}
+
+@pytest.mark.parametrize(("batch", "calls", "rounds"), [(1, 2, 5), (32, 1, 3)])
+def test_engine(race_all, report, paper_model, engines, batch, calls, rounds):
+    config, stock = paper_model.config, Stock(paper_model)
+
+    def stock_search(sources):
+        return stock.search(torch.tensor(sources), paper.BEAM_SIZE, paper.TARGET_LENGTH)[1].tolist()
+
+    searches = {"stock": stock_search} | {mode: searching(engines[mode]) for mode in MODES}
+    works = {key: on_new_sentences(run, config, batch, calls) for key, run in searches.items()}
+    sources, totals = paper.random_sources(config, batch * calls), works["stock"]()
+    for mode, options in MODES.items():
+        check(works[mode](), sources, totals, *options, config)
+
+    times = race_all(table := sentences_in(batch), works, rounds=rounds, per=batch * calls)
+    report.captions[table] = (
+        "The time of a sentence at the paper's size: 25 tokens in, 21 out, and a beam of 5."
+    )
+    for mode, (precision, listed) in MODES.items():
+        report.rows.append(row := Row(table, mode, times[mode], {"stock": times["stock"]}))
+        row.add_floor(floors.search_floor(config, batch, precision, listed))
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4, shortlist"])
+def test_callers_that_share_an_engine(race, report, paper_model, engines, mode):
+    callers, each, search = 8, 2, searching(engines[mode])
+
+    def separately(sources):
+        def caller(first):
+            return [search([source])[0] for source in sources[first::callers]]
+
+        found = list(pool.map(caller, range(callers)))
+        return [found[i % callers][i // callers] for i in range(len(sources))]
+
+    ours = on_new_sentences(separately, paper_model.config, callers * each)
+    together = on_new_sentences(search, paper_model.config, callers, each)
+    with ThreadPoolExecutor(callers) as pool:
+        assert ours() == together()
+        table = "Eight callers"
+        race(table, mode, ours, {"one batch of 8": together}, rounds=5, per=callers * each)
+    report.captions[table] = (
+        "The time of a sentence when eight threads each ask one engine for one sentence at a time."
+    )
 
 
 def test_ceilings(report):
-    assert floors.peak_rate(True) > 0
+    assert floors.peak_rate("int8") > floors.peak_rate("float32")
     report.rows.append(Row("Ceilings", "this machine", notes=floors.ceilings()))
+    report.captions["Ceilings"] = (
+        "The speeds behind the floors: of reading so many megabytes over and over, and of products."
+    )
 
 
 @memory.needs_linux
 def test_loading(report, paper_model, tmp_path):
     save_model(paper_model, tmp_path)
-    engines = []
+    store.save_shortlist(paper.random_shortlist(paper_model.config), tmp_path)
+    table, loaded = "Loading 183M parameters", []
 
     def load(precision, listed):
-        shortlist = paper.random_shortlist(paper_model.config) if listed else None
-        engines.append(Engine(load_model(tmp_path), precision=precision, shortlist=shortlist))
+        loaded.append(Engine.load(tmp_path, precision=precision, shortlist=listed))
 
     for mode, options in MODES.items():
         before, taken = memory.resident(), seconds(partial(load, *options))
-        assert engines[0].search([[5, 3]], max_length=2)
+        assert loaded[0].search([[5, 3]], max_length=2)
         notes = {"Seconds": f"{taken:.2f}", "Held, MB": f"{(memory.resident() - before) / 1e6:.0f}"}
-        report.rows.append(Row("Loading 183M parameters", mode, notes=notes))
-        engines.clear()
-
-
-def everyday_sentences(count):
-    openings = ["", "I think ", "Nobody knows why ", "Tom told me yesterday that "]
-    subjects = ["she", "we", "my brother", "the children", "the old man next door"]
-    deeds = [
-        "left",
-        "bought a new car",
-        "didn't want to go to school",
-        "missed the last train to Boston",
-        "had to wait for the doctor for more than two hours",
-    ]
-    endings = [".", " again.", " last week.", ", but it was already too late."]
-    sentences = [
-        f"{a}{b} {c}{d}" for a, b, c, d in itertools.product(openings, subjects, deeds, endings)
-    ]
-    return [
-        sentences[i][0].upper() + sentences[i][1:] for i in torch.randperm(len(sentences))[:count]
-    ]
-
-
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(("batch", "count"), [(1, 20), (64, 256)])
-def test_bundled_model(race, batch, count, mode):
-    precision, listed = MODES[mode]
-    with use_backend("reference"):
-        plain = Translator.load()
-    fast, sentences = (
-        Translator.load(precision=precision, shortlist=listed),
-        everyday_sentences(count),
+        report.rows.append(Row(table, mode, notes=notes))
+        loaded.clear()
+    report.captions[table] = (
+        "From a float32 folder to an engine, and its memory before its tables of products fill."
     )
-    ours, theirs = (partial(t.translate, sentences, batch_size=batch) for t in (fast, plain))
-    agreement = sum(a == b for a, b in zip(ours(), theirs(), strict=True)) / count
-    assert agreement >= (0.99 if precision == "float32" else 0.8)
-    table = f"The bundled model, a sentence, batch {batch}"
-    race(table, mode, ours, {"PyTorch search": theirs}, rounds=3, per=count)

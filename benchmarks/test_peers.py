@@ -1,12 +1,12 @@
-"""The engine in int8, without a shortlist, against every other way that we know to decode."""
+"""The engine against every other way that we know to decode, each at its fastest."""
 
 import shutil
 from functools import partial
 
 import peers
 import pytest
+from workload import engine_of, on_new_sentences, searching, sentences_in
 
-from cover_fast import Engine
 from cover_fast.experiments import paper
 
 pytestmark = pytest.mark.full
@@ -17,7 +17,9 @@ PEERS = {
     "ONNX Runtime, float32": peers.onnx_runtime,
     "ONNX Runtime, int8": partial(peers.onnx_runtime, int8=True),
     "Marian, int8": peers.marian,
-    "CTranslate2, int8, a Transformer": peers.ctranslate2,
+    "Marian, shortlist": partial(peers.marian, listed=True),
+    "CTranslate2 (a Transformer), int8": peers.ctranslate2,
+    "CTranslate2 (a Transformer), int8, shortlist": partial(peers.ctranslate2, listed=True),
 }
 
 
@@ -28,17 +30,23 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def engine(paper_model):
-    return Engine(paper_model, precision="int8")
+def our_searches(paper_model):
+    return [searching(engine_of(paper_model, f"{p}, shortlist")) for p in ("int8", "int4")]
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("peer", PEERS)
-@pytest.mark.parametrize("batch", [1, 32])
-def test_peer(race, paper_model, engine, folder, batch, peer):
-    sources = paper.random_sources(paper_model.config, batch)
-    ours = partial(engine.search, sources, **paper.SEARCH)
-    theirs = PEERS[peer](paper_model, sources, folder)
-    assert theirs() == [len(found[0].tokens) for found in ours()] == [paper.TARGET_LENGTH] * batch
-    table, rounds = f"Our int8 and a peer, a sentence, batch {batch}", 7 if batch == 1 else 3
-    race(table, peer, ours, {"the peer": theirs}, rounds=rounds, per=batch)
+@pytest.mark.parametrize(("batch", "calls", "rounds"), [(1, 3, 5), (32, 1, 3)])
+def test_peer(race, report, paper_model, our_searches, folder, batch, calls, rounds, peer):
+    config = paper_model.config
+    searches = (
+        peers.fastest(our_searches, config, batch),
+        peers.fastest(PEERS[peer](paper_model, batch, folder), config, batch),
+    )
+    ours, theirs = (on_new_sentences(search, config, batch, calls) for search in searches)
+    assert theirs() == [len(h.tokens) for h in ours()] == [paper.TARGET_LENGTH] * batch * calls
+    table = f"Peers, {sentences_in(batch).lower()}"
+    race(table, peer, ours, {"the peer": theirs}, rounds=rounds, per=batch * calls)
+    report.captions[table] = (
+        "The time of a sentence in our fastest mode, and in another engine at its best settings."
+    )
