@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the committed tree in each way that users do, outside the checkout, and translates.
-# With --quick it leaves out the isolated builds, which download a CUDA torch of several GB.
+# With --quick it leaves out the isolated builds, each of which downloads a CUDA torch of its own.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -68,15 +68,21 @@ fake c++ "case \"\$*\" in *.cpp*) echo 'out of cheese' >&2; exit 1;; esac; $(com
 if CXX="$work/bin/c++" pip install --no-build-isolation ./checkout >log 2>&1; then exit 1; fi
 says "out of cheese" log
 
+if [ "${1:-}" != --quick ]; then
+    row "Plain pip and a git URL: built under the newest torch, run under the pinned one"
+    quietly pip install "git+file://$work/checkout"
+    translates fused
+fi
+
+row "The first wheel under the newest torch, with the tests of what touches torch"
+quietly pip install --upgrade torch dist/*.whl pytest hypothesis
+translates fused "cpu kernels: ok"
+grep "^torch" info
+cp -r checkout/tests checkout/pyproject.toml .  # away from the checkout's own cover_fast
+quietly pytest -m "not slow" -k "not triton and not cuda and not onnx" \
+    tests/{model,ops} tests/decoding/test_search.py tests/training/test_resuming.py
+
 [ "${1:-}" != --quick ] || exit 0
-
-row "Plain pip and a git URL: built under the newest torch, run under the pinned one"
-quietly pip install "git+file://$work/checkout"
-translates fused
-
-row "The first wheel under the newest torch"
-quietly pip install --upgrade torch dist/*.whl
-translates fused
 
 row "Plain uv and the checkout, in an empty environment"
 quietly uv venv empty

@@ -20,14 +20,14 @@ grep -q __asan_report cover_fast/_engine*.so
 # Python is not built with the sanitizers, so their runtime must load first. It leaks by design.
 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
 ASAN_OPTIONS=detect_leaks=0 \
-    python -m pytest --capture=sys -q -m "not slow" -k "not triton and not cuda and not graph and not pytorch-" \
-    tests/decoding/test_{native,products,rules,search,threads}.py tests/ops/test_{attention,conv,torch_ops}.py \
-    tests/model/test_seq2seq.py
+    python -m pytest --capture=sys -q -m "not slow" \
+    -k "not triton and not cuda and not graph and not pytorch-" \
+    tests/decoding/test_{luong,native,products,rules,search,threads}.py \
+    tests/ops/test_{attention,conv,lstm,torch_ops}.py tests/model/test_seq2seq.py
 
 # A program of its own, since Python and torch are not built for ThreadSanitizer. That needs the
 # addresses of a process not to be randomised, on some kernels.
-printf '%s\n' tests/native/race_check.cpp csrc/engine/*.cpp csrc/kernels/*.cpp csrc/kernels/quantized/*.cpp |
-    grep -v module.cpp |
+find tests/native/race_check.cpp csrc/engine csrc/kernels -name '*.cpp' ! -name module.cpp |
     xargs -P "${MAX_JOBS:-2}" -I @ g++ -std=c++17 -O1 -g1 -fsanitize=thread -Icsrc -c @ -o @.tsan.o
 find . -name '*.tsan.o' -exec g++ -fsanitize=thread -o race_check {} +
 TSAN_OPTIONS=halt_on_error=1 setarch --addr-no-randomize ./race_check

@@ -4,7 +4,6 @@ import functools
 import importlib
 import os
 import sys
-import warnings
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -31,7 +30,10 @@ def problem() -> str | None:
 
 
 def serves(precision: str) -> bool:
-    """Whether the native engine is to decode on the CPU. Raises if it must, and cannot."""
+    """Whether the native engine is to decode on the CPU. Raises if it must, and cannot.
+
+    A package that was built without it has no CPU ops either, and those give the warning.
+    """
     backend = resolve_backend()
     cause = "the back end is reference" if backend == "reference" else problem()
     if cause is None:
@@ -40,8 +42,6 @@ def serves(precision: str) -> bool:
         raise BackendError(f"the back end is fused, but {cause}")
     if precision != "float32":
         raise ValueError(f"precision {precision} needs the CPU kernels, but {cause}")
-    if backend == "auto":
-        warnings.warn(f"decoding in PyTorch, which is slower, because {cause}", stacklevel=1)
     return False
 
 

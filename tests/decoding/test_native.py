@@ -101,9 +101,9 @@ def test_a_lower_precision_needs_the_kernels(precision):
         Engine(random_model(), precision=precision)
 
 
-def test_without_the_module_a_search_warns_and_runs_in_pytorch(monkeypatch):
+def test_without_the_module_a_search_runs_in_pytorch(monkeypatch):
     monkeypatch.setattr(native, "problem", lambda: "it is not built")
-    with use_backend("auto"), pytest.warns(UserWarning, match="slower, because it is not built"):
+    with use_backend("auto"):
         assert not Engine(random_model())._is_native
     with use_backend("fused"), pytest.raises(RuntimeError, match="fused, but it is not built"):
         Engine(random_model())
