@@ -6,16 +6,15 @@ import torch
 from stock import Stock
 
 from cover_fast.experiments import paper
-from cover_fast.experiments.timing import MIN_ROUNDS
 
 
 def measure():
     models = paper.paper_models(torch.device("cpu"), control=True)
-    table = paper.SpeedTable.measure(models, "float32", rounds=21)
+    table = paper.SpeedTable.measure(models, "float32", rounds=None)
     source = torch.tensor(paper.random_sources(models["cover"].config, 1))
     search = source, paper.BEAM_SIZE, paper.TARGET_LENGTH
-    stock = {name: partial(Stock(model).search, *search) for name, model in models.items()}
-    table.add("stock PyTorch", stock, MIN_ROUNDS)
+    stock = {name: partial(Stock(models[name]).search, *search) for name in paper.PUBLISHED}
+    table.add("stock PyTorch", stock)
     return table
 
 

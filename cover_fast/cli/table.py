@@ -10,13 +10,14 @@ def table(
     device: Device = "cpu",
     precision: Precision = "float32",
     rounds: Annotated[
-        int,
+        int | None,
         Option(
             min=2,
             max=1000,
-            help="Timings behind each median. The intervals need 6, so fewer are raised to that.",
+            help="Timings behind each median; an interval needs 6, so fewer are raised to that. "
+            "By default, as many as fit into a minute.",
         ),
-    ] = 21,
+    ] = None,
     hidden_size: Annotated[
         int, Option(min=1, max=4096, help="Another width than the paper's.")
     ] = 1000,

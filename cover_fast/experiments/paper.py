@@ -11,7 +11,7 @@ import torch
 from cover_fast.config import END, ModelConfig
 from cover_fast.decoding.engine import Engine
 from cover_fast.evaluation.tables import markdown
-from cover_fast.experiments.timing import MIN_ROUNDS, Ratio, Timing, Work, sample
+from cover_fast.experiments.timing import MAX_ROUNDS, MIN_ROUNDS, Ratio, Timing, Work, sample
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.shortlist import Shortlist
 
@@ -91,25 +91,34 @@ def _on_each(
 
 @dataclass
 class SpeedTable:
-    """`samples` holds seconds by column, by system and by round, for one sentence at a time."""
+    """Times for one sentence at a time.
+
+    Attributes:
+        rounds: how often each system is timed. With None, each column takes as many rounds as fit
+            into its share of a minute.
+        samples: seconds by column, by system and by round.
+    """
 
     models: Mapping[str, Seq2Seq]
-    rounds: int
+    rounds: int | None
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
 
     @classmethod
-    def measure(cls, models: Mapping[str, Seq2Seq], precision: str, rounds: int) -> Self:
+    def measure(cls, models: Mapping[str, Seq2Seq], precision: str, rounds: int | None) -> Self:
         """In `precision` with the encoder's part of it, and after float32 on a CPU in int8 too."""
-        table = cls(models, max(rounds, MIN_ROUNDS))
-        if table._add_engines(precision, encoder=True) and precision == "float32":
-            table._add_engines("int8")
-            table._add_engines("int8", listed=True)
+        table = cls(models, rounds)
+        if table._add_engines(precision, 35, encoder=True) and precision == "float32":
+            table._add_engines("int8", 15)
+            table._add_engines("int8", 8, listed=True)
         return table
 
-    def add(self, column: str, works: Mapping[str, Work], rounds: int | None = None) -> None:
-        self.samples[column] = sample(works, rounds or self.rounds)
+    def add(self, column: str, works: Mapping[str, Work], duration: float = 0) -> None:
+        rounds = max(self.rounds or 0, MIN_ROUNDS)
+        self.samples[column] = sample(works, rounds, 0 if self.rounds else duration)
 
-    def _add_engines(self, precision: str, *, encoder: bool = False, listed: bool = False) -> bool:
+    def _add_engines(
+        self, precision: str, duration: float, *, encoder: bool = False, listed: bool = False
+    ) -> bool:
         """Returns whether they were native.
 
         Two copies of a decoder can differ in speed by more than the encoders do, for no reason but
@@ -117,23 +126,29 @@ class SpeedTable:
         """
         baseline = self.models["baseline"]
         # None comes twice, since an engine remembers the products of tokens that it meets again.
-        sources = random_sources(baseline.config, 2 * (1 + self.rounds))
+        sources = random_sources(baseline.config, 2 * (1 + max(self.rounds or 0, MAX_ROUNDS)))
         shortlist = random_shortlist(baseline.config) if listed else None
         make = partial(Engine, precision=precision, shortlist=shortlist)
         first = make(baseline)
         derive = first._with_encoder_of if first._is_native else make
         engines = {n: first if m is baseline else derive(m) for n, m in self.models.items()}
         searches = {n: partial(engine.search, **SEARCH) for n, engine in engines.items()}
-        self.add(precision + ", shortlist" * listed, _on_each(sources[::2], searches))
+        self.add(precision + ", shortlist" * listed, _on_each(sources[::2], searches), duration)
         if encoder:
-            self.add(ENCODER, _on_each(sources[1::2], {n: e._encode for n, e in engines.items()}))
+            self.add(
+                ENCODER, _on_each(sources[1::2], {n: e._encode for n, e in engines.items()}), 4
+            )
         return first._is_native
 
     def seconds(self, system: str) -> dict[str, Timing]:
         return {column: Timing.of(times[system]) for column, times in self.samples.items()}
 
     def over_baseline(self, system: str) -> dict[str, Ratio]:
-        return {column: Ratio.of(x[system], x["baseline"]) for column, x in self.samples.items()}
+        return {
+            column: Ratio.of(times[system], times["baseline"])
+            for column, times in self.samples.items()
+            if system in times
+        }
 
     def as_json(self) -> list[dict[str, object]]:
         return [

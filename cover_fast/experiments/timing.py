@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 Key = TypeVar("Key")
 Work = Callable[[], object]
 
-MIN_ROUNDS = 6
+MIN_ROUNDS, MAX_ROUNDS = 6, 300
 
 
 class Timing(NamedTuple):
@@ -61,17 +61,20 @@ def seconds(work: Work) -> float:
     return time.perf_counter() - started
 
 
-def sample(works: Mapping[Key, Work], rounds: int) -> dict[Key, list[float]]:
+def sample(works: Mapping[Key, Work], rounds: int, duration: float = 0) -> dict[Key, list[float]]:
     """The seconds of each work in each round, after one round to warm up.
 
     Whatever else the machine does falls on all of them alike. Each round has an order of its own,
-    so that none gains from always following a certain other.
+    so that none gains from always following a certain other. If `rounds` take less than `duration`
+    seconds, more follow, up to `MAX_ROUNDS`.
     """
     times: dict[Key, list[float]] = {key: [] for key in works}
-    chance = random.Random(0)
-    for _ in range(1 + rounds):
+    chance, end = random.Random(0), time.perf_counter() + duration
+    for done in range(1 + max(rounds, MAX_ROUNDS)):
         for key in chance.sample(list(works), len(works)):
             times[key].append(seconds(works[key]))
+        if done >= rounds and time.perf_counter() >= end:
+            break
     return {key: samples[1:] for key, samples in times.items()}
 
 

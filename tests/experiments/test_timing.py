@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from cover_fast.experiments.timing import Ratio, sample
+from cover_fast.experiments.timing import MAX_ROUNDS, Ratio, sample
 
 
 @pytest.mark.parametrize(("rounds", "rank"), [(6, 1), (8, 1), (9, 2), (21, 6), (100, 40)])
@@ -38,3 +38,8 @@ def test_every_round_runs_each_work_once_in_varying_order():
     orders = ["".join(calls[i : i + 3]) for i in range(0, len(calls), 3)]
     assert [sorted(order) for order in orders] == [list("abc")] * 30
     assert {order[0] for order in orders} == set("abc")
+
+
+def test_quick_work_gets_more_rounds_up_to_a_limit():
+    assert len(sample({"a": int}, 6, duration=1000)["a"]) == MAX_ROUNDS
+    assert len(sample({"a": int}, MAX_ROUNDS + 1)["a"]) == MAX_ROUNDS + 1
