@@ -123,6 +123,8 @@ class CoveREncoder(nn.LSTM):
                 the states are those at each sentence's own end.
         """
         tokens = input.data if isinstance(input, PackedSequence) else input
+        weight: Any = self.weight_hh_l0
+        _check_like("input", tokens, weight)
         if lengths is not None:
             if isinstance(input, PackedSequence):
                 raise ValueError("lengths must be None for a PackedSequence, which has its own")
@@ -132,7 +134,6 @@ class CoveREncoder(nn.LSTM):
                 lengths = lengths.cpu()  # packing needs them there
             if input.dim() == 2:
                 lengths = torch.as_tensor(lengths, device="cpu").reshape(-1)
-        weight: Any = self.weight_hh_l0
         if hx is not None:
             hx = _checked_state(hx, weight)
         if not has_kernel(self, tokens, weight, self.convs.backend):
@@ -227,13 +228,19 @@ class CoveREncoder(nn.LSTM):
         return (*leading, self.proj_size or self.hidden_size), (*leading, self.hidden_size)
 
 
+def _check_like(name: str, x: Tensor, weight: Tensor) -> None:
+    """Only under autocast may `x` have another dtype than the weights."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(x).__name__}")
+    if x.device != weight.device:
+        raise ValueError(f"{name} must be on {weight.device} like the weights, got {x.device}")
+    if x.dtype != weight.dtype and not (x.is_floating_point() and is_autocasting(x.device)):
+        raise ValueError(f"{name} must be {weight.dtype} like the weights, got {x.dtype}")
+
+
 def _checked_state(hx: State, weight: Tensor) -> State:
-    """In the dtype of `weight`. Only under autocast may it come in another."""
     if len(hx) != 2 or not all(isinstance(x, Tensor) for x in hx):
         raise TypeError(f"hx must be a pair of tensors (h_0, c_0), got {type(hx).__name__}")
     for x in hx:
-        if x.device != weight.device:
-            raise ValueError(f"hx must be on {weight.device} like the weights, got {x.device}")
-        if x.dtype != weight.dtype and not (x.is_floating_point() and is_autocasting(x.device)):
-            raise ValueError(f"hx must be {weight.dtype} like the weights, got {x.dtype}")
+        _check_like("hx", x, weight)
     return hx[0].to(weight.dtype), hx[1].to(weight.dtype)

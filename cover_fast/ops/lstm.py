@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cover_fast.ops import kernels
-from cover_fast.ops.arguments import check_one_device, is_autocasting
+from cover_fast.ops.arguments import check_one_device
 from cover_fast.ops.autograd import reference_gradients
 from cover_fast.ops.libraries import CPU
 from cover_fast.ops.packing import present
@@ -20,9 +20,7 @@ def has_kernel(lstm: nn.LSTM, x: Tensor, weight: Tensor, backend: str | None) ->
     """Whether the kernel serves `lstm` on `x`. Torch's LSTM runs, or refuses, all the rest."""
     return (
         bool(kernels.KERNELS["lstm_layer"].get(x.device.type))
-        and weight.device == x.device
         and weight.dtype == torch.float32
-        and (x.dtype == torch.float32 or (x.is_floating_point() and is_autocasting(x.device)))
         and not lstm.proj_size
         and kernels.choose("lstm_layer", weight, backend) is CPU.ops
         and x.dim() in (2, 3)

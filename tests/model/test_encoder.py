@@ -299,3 +299,9 @@ def test_weights_that_are_computed_before_each_call(wrap):
     for weight in encoder.parameters():
         weight.data.mul_(1.5)
     assert_close(results("fused"), results("reference"))
+
+
+@pytest.mark.parametrize("lengths", [None, [5, 1]])
+def test_an_input_of_the_wrong_dtype_is_named(lengths):
+    with pytest.raises(ValueError, match=r"input must be torch\.float32 like the weights, got"):
+        CoveREncoder(4, 6)(torch.ones(5, 2, 4).double(), lengths=lengths)
