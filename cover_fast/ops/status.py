@@ -42,6 +42,8 @@ def _gpu_status(library: Library, dtypes: tuple[torch.dtype, ...]) -> tuple[str,
     if library.problem:
         return "unused" if library is CUDA and torch.version.hip else "missing", library.problem
     device, name = found
+    if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        dtypes = tuple(dtype for dtype in dtypes if dtype != torch.bfloat16)  # a T4 has none
     ops = [op for op, devices in KERNELS.items() if library in devices.get("cuda", ())]
     failures = [self_test.failure(library, op, device, dtype) for dtype in dtypes for op in ops]
     if any(failures):

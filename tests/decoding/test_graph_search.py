@@ -3,6 +3,7 @@
 import copy
 import gc
 import itertools
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -320,6 +321,14 @@ def test_inference_mode_and_autocast_leave_no_trace():
         engine = graph_engine(model)
         assert_same(engine.search(sources), expected)
     assert_same(engine.search(sources), expected)
+
+
+def test_pickling_works_without_graphs_and_says_what_to_do_with_them():
+    model, sources = model_that_ends(), random_sources(4)
+    engine = reference_engine(model)
+    assert pickle.loads(pickle.dumps(engine)).search(sources) == engine.search(sources)
+    with pytest.raises(TypeError, match=r"use Engine\.load"):
+        pickle.dumps(graph_engine(model))
 
 
 def test_eight_threads_on_one_engine():

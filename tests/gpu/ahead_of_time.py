@@ -48,6 +48,7 @@ def compile_case(architecture, dtype, width, *extras):
         binaries[binary.hash] = binary
 
     Placement.launch = launch
+    Placement.has_fast_products = lambda x: x.dtype != torch.float32 and int(architecture) >= 80
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = "tf32" in extras
     driver = SimpleNamespace(
         get_current_target=lambda: GPUTarget("cuda", int(architecture), 32),

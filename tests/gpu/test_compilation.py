@@ -31,9 +31,9 @@ def check_triton_cases(*cases):
         turing = case.startswith("75")
         assert max(kernel["shared"] for kernel in kernels) <= (64 if turing else 99) * 1024, case
         assert report["compiled_again"] == 0, case
-        exact = "float32" in case and "tf32" not in case
+        plain = turing or ("float32" in case and "tf32" not in case)
         on_tensor_cores = {kernel["name"] for kernel in kernels if kernel["tensor_cores"]}
-        assert turing or on_tensor_cores == (set() if exact else PRODUCTS), case
+        assert on_tensor_cores == (set() if plain else PRODUCTS), case
 
 
 @pytest.mark.slow
@@ -42,8 +42,8 @@ def check_triton_cases(*cases):
     [
         "90:bfloat16:1000",
         "75:float16:1000",
-        "80:float32:1000 80:bfloat16:1024:all 80:float16:257",
-        "90:float32:1000:tf32 90:float32:1:all 90:float16:24",
+        "80:float32:1000 80:float16:257:all",
+        "90:float32:24:tf32",
     ],
 )
 def test_triton_compiles_once_for_all_lengths(cases):

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import io
+import re
 import subprocess
 import warnings
 from contextlib import redirect_stderr
@@ -231,7 +232,8 @@ def test_the_report_runs_every_gpu_kernel_in_every_dtype(first_use, monkeypatch)
     monkeypatch.setitem(vars(CUDA), "problem", None)  # its emulation is loaded
     for row in status.report(every_dtype=True)[1:]:
         assert row["status"] == "ok", row
-        assert row["detail"].endswith("checked in float32, float16, bfloat16 on a GPU")
+        assert re.search(r"checked in float32, float16(, bfloat16)? on a GPU$", row["detail"])
+        assert "bfloat16" in row["detail"] or DEVICE.type == "cuda"
     spoil(monkeypatch, "cuda", torch.neg, "additive_attention_backward")
     _, triton, cuda = status.report()
     assert (triton["status"], cuda["status"]) == ("ok", "failed")

@@ -63,6 +63,14 @@ class PyTorchSearch:
         if self._device.type == "cuda":
             torch.cuda.current_stream(self._device).synchronize()  # any stream may read the copy
 
+    def __getstate__(self) -> object:
+        if self._recorder.captures:
+            raise TypeError(
+                "an Engine that was made from a model on a GPU cannot be pickled, since it holds "
+                "CUDA graphs: pickle the model, or save it and use Engine.load"
+            )
+        return vars(self)
+
     def search(self, requests: list[Request], options: SearchOptions) -> list[list[Hypothesis]]:
         candidates = self._candidates(requests)
         rules = Rules(requests, options, candidates)

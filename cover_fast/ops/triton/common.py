@@ -86,6 +86,12 @@ class Placement:
     def empty(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return torch.empty(shape, device=self.device, dtype=dtype or self.dtype)
 
+    def has_fast_products(self) -> bool:
+        """Whether `tl.dot` has 16-bit tensor cores. Triton leaves those of a T4 unused."""
+        if self.dtype == torch.float32:
+            return False
+        return self.device.type != "cuda" or torch.cuda.get_device_capability(self.device) >= (8, 0)
+
     def precision(self, setting: Any) -> str:
         """For `tl.dot`: TF32 only if `setting`, one of `torch.backends`, allows it."""
         return (

@@ -191,7 +191,8 @@ class _Layer:
 
         precision = place.precision(torch.backends.cudnn.conv)  # type: ignore[attr-defined]
         # Large tiles need tensor cores, and enough channels to give every multiprocessor some.
-        large = self.channels > 256 and x.dtype != torch.float32
+        fast = place.has_fast_products()
+        large = fast and self.channels > 256
         self.tile = 128 if large else 64
         self.tiles = triton.cdiv(self.channels, self.tile)
         self.product: dict[str, Any] = {
@@ -199,7 +200,7 @@ class _Layer:
             "TAPS": taps,
             "PRECISION": precision,
             "TILE": self.tile,
-            "DEPTH": 128 // x.element_size(),
+            "DEPTH": 64 if fast else 32,
             "num_warps": 8 if large else 4,
             "num_stages": 3,
         }

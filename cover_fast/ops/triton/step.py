@@ -181,15 +181,15 @@ class _Product:
 
         # A few rows are bound by memory: narrow tiles give every multiprocessor weights to read.
         # Many are bound by arithmetic, and large tiles need tensor cores.
-        size, rows = inputs[0].element_size(), row_class(self.rows)
-        few, large = rows == FEW_ROWS, rows == MANY_ROWS and size == 2
+        fast, rows = place.has_fast_products(), row_class(self.rows)
+        few, large = rows == FEW_ROWS, rows == MANY_ROWS and fast
         self.tile = (16, 32) if few else (128, 128) if large else (64, 64)
         self.constants: dict[str, Any] = {
             **{f"W{i}": width for i, width in enumerate(widths)},
             "INHERITED": sum(flag << i for i, flag in enumerate(inherited)),
             "ROWS": self.tile[0],
             "COLUMNS": self.tile[1],
-            "DEPTH": (256 if few else 128) // size,
+            "DEPTH": (64 if fast else 32) * (2 if few else 1),
             "DOT": place.precision(torch.backends.cuda.matmul),
             "num_warps": 8 if large else 4,
             "num_stages": 4 if few else 3,
