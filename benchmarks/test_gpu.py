@@ -12,7 +12,6 @@ import stock
 import torch
 from report import Row
 from stock import Stock
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from cover_fast import ConvStack, CoveREncoder, Engine, ModelConfig, Seq2Seq, ops
 from cover_fast.config import END
@@ -190,19 +189,14 @@ ENCODER_WORK = {
 @pytest.mark.parametrize("width", [WIDTH] if REHEARSAL else [1000, 256])
 def test_encoder(race, width, work, backward):
     """In float32, as most users run it, with torch's own settings for TF32."""
-    encoder, lengths = CoveREncoder(width, width, 2, batch_first=True), ENCODER_WORK[work]
-    lstm = torch.nn.LSTM(width, width, 2, batch_first=True)
-    lstm.load_state_dict(encoder.state_dict(), strict=False)
-    encoder, lstm, convs = encoder.to(GPU), lstm.to(GPU), list(encoder.convs)
+    encoder = CoveREncoder(width, width, 2, batch_first=True, device=GPU)
+    lstm, convs, lengths = stock.plain_lstm(encoder), list(encoder.convs), ENCODER_WORK[work]
     x = torch.randn(len(lengths), lengths[0], width, device=GPU, requires_grad=True)
     ragged = torch.tensor(lengths) if len(set(lengths)) > 1 else None
     mask = None if ragged is None else (torch.arange(lengths[0]) < ragged[:, None]).to(GPU)
 
     def in_stock():
-        if ragged is None:
-            return stock.conv_stack(lstm(x)[0], convs, None)
-        packed, _ = lstm(pack_padded_sequence(x, ragged, True, False))
-        return stock.conv_stack(pad_packed_sequence(packed, True)[0], convs, mask)
+        return stock.cover(lstm, convs, x, ragged, mask)[0]
 
     def timed(function):
         run = (lambda: function().sum().backward()) if backward else torch.no_grad()(function)
@@ -250,5 +244,6 @@ def test_table(report):
     table = paper.SpeedTable.measure(models, PRECISION, rounds=ROUNDS)
     sources = paper.random_sources(models["cover"].config, 1)
     table.add("stock PyTorch", {name: stock_search(m, sources) for name, m in models.items()})
-    assert REHEARSAL or [round(n / 1e6) for n in table.parameters.values()] == [174, 218, 183]
+    millions = [round(row["parameters"] / 1e6) for row in table.as_json()]
+    assert REHEARSAL or millions == [174, 218, 183]
     report.paper = table

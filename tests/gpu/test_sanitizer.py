@@ -8,6 +8,7 @@ from gpu import emulation
 from ops.harness import run_python
 
 TESTS = Path(__file__).parents[1]
+pytestmark = pytest.mark.slow
 
 
 def runtime(name):
@@ -32,7 +33,6 @@ def test_no_kernel_strays():
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.slow
 def test_no_kernel_strays_in_the_tests_of_the_ops():
     files = [TESTS / f"ops/test_{name}.py" for name in ("attention", "conv", "step")]
     options = ["-k", "cuda-host and not opcheck", "--capture=sys", "-p", "no:cacheprovider"]
@@ -40,7 +40,6 @@ def test_no_kernel_strays_in_the_tests_of_the_ops():
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "wrong", "complaint"),
     [
