@@ -16,7 +16,7 @@ from cover_fast.ops.arguments import checked_lengths
 
 def present(lengths: Tensor) -> Tensor:
     """[T, B], true where a sentence has a token. Packed rows are the true places, in order."""
-    return torch.arange(max(lengths.tolist(), default=0), device="cpu")[:, None] < lengths
+    return torch.arange(max([0, *lengths.tolist()]), device="cpu")[:, None] < lengths
 
 
 class Packing:
@@ -52,7 +52,7 @@ class Packing:
             self.lengths = torch.full((batch,), steps, device="cpu")
         else:
             self.lengths = checked_lengths(lengths, batch, steps)
-        if lengths is None or min(self.lengths.tolist(), default=steps) == steps:
+        if lengths is None or self.lengths.tolist() == [steps] * batch:
             self.rows = by_step.flatten(0, -2)
             return
         self.lengths, self._order = self.lengths.sort(descending=True, stable=True)
