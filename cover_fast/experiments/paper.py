@@ -59,17 +59,19 @@ def parameter_count(model: Seq2Seq) -> int:
 def paper_models(
     device: torch.device, *, control: bool = False, **overrides: Any
 ) -> dict[str, Seq2Seq]:
-    """The paper's systems, which share one decoder. The control is a second baseline."""
+    """The paper's systems, which share one decoder. The control is a second baseline.
+
+    A search's work depends a little on the tokens that it finds. So all encoders get small weights
+    from one distribution, which leave the choice of tokens mostly to the decoder.
+    """
     with device:
-        baseline = Seq2Seq(ModelConfig.preset("baseline", **overrides))
-        models = {"baseline": baseline}
-        for name in [*PUBLISHED, *[CONTROL] * control][1:]:
-            model = Seq2Seq.skeleton(ModelConfig.preset(_preset(name), **overrides))
-            model.embedding, model.decoder = baseline.embedding, baseline.decoder
+        shared, models = Seq2Seq(ModelConfig.preset("baseline", **overrides)), {}
+        for name in [*PUBLISHED, *[CONTROL] * control]:
+            model = models[name] = Seq2Seq.skeleton(ModelConfig.preset(_preset(name), **overrides))
+            model.embedding, model.decoder = shared.embedding, shared.decoder
             for part in filter(None, (model.encoder, model.bridge)):
                 for weight in part.to_empty(device=device).parameters():
                     torch.nn.init.normal_(weight, std=model.config.hidden_size**-0.5 / 2)
-            models[name] = model
     return {name: model.eval() for name, model in models.items()}
 
 
