@@ -8,7 +8,7 @@ from cover_fast.cli.parameters import Option
 
 def table(
     device: Device = "cpu",
-    precision: Precision = "float32",
+    precision: Precision = None,
     rounds: Annotated[
         int | None,
         Option(
@@ -30,7 +30,7 @@ def table(
     from cover_fast.ops.devices import checked_device
 
     place = checked_device(device)
-    check_precision(precision, place)
+    check_precision(precision := precision or "float32", place)
     models = paper_models(place, embedding_size=hidden_size, hidden_size=hidden_size)
     measured = SpeedTable.measure(models, precision, rounds)
     show(measured.as_json() if as_json else str(measured))

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from cover_fast.config import END, PAD, ModelConfig
 from cover_fast.decoding.options import Request, SearchOptions
@@ -25,9 +26,8 @@ def checked_ids(name: str, sentence: Iterable[int], vocabulary: int) -> list[int
 def checked_sentences(
     name: str, sentences: Iterable[Sequence[int]], vocabulary: int
 ) -> list[list[int]]:
-    if isinstance(sentences, str):
-        raise TypeError(f"{name} must be a list of lists of ids, got a str; Translator takes text")
-    checked = [checked_ids(f"{name}[{i}]", ids, vocabulary) for i, ids in enumerate(sentences)]
+    numbered = enumerate(_listed(name, sentences))
+    checked = [checked_ids(f"{name}[{i}]", ids, vocabulary) for i, ids in numbered]
     for i, ids in enumerate(checked):
         if len(ids) > MAX_TOKENS:
             raise ValueError(f"{name}[{i}] has {len(ids)} ids, over the limit of {MAX_TOKENS}")
@@ -51,25 +51,29 @@ def checked_requests(
     config: ModelConfig,
 ) -> list[Request]:
     """A request for each source, with its limit filled in."""
-    given = sources if isinstance(sources, str) else list(sources)
-    plain = given if isinstance(given, str) else [getattr(x, "source", x) for x in given]
+    asked = _listed("sources", sources)
+    ids = checked_sources([x.source if isinstance(x, Request) else x for x in asked], config)
     requests = [
-        Request(source, (), (), (), options.limit(len(source)))
-        for source in checked_sources(plain, config)  # type: ignore[arg-type]
+        x._replace(source=source, limit=options.limit(len(source)))
+        if isinstance(x, Request)
+        else Request(source, (), (), (), options.limit(len(source)))
+        for x, source in zip(asked, ids, strict=True)
     ]
     if prefixes is not None:
-        if not isinstance(prefixes, str):
-            prefixes = [() if prefix is None else prefix for prefix in prefixes]
-        ids = checked_sentences("target_prefixes", prefixes, config.target_vocab_size)  # type: ignore[arg-type]
+        given = [() if x is None else x for x in _listed("target_prefixes", prefixes)]
+        ids = checked_sentences("target_prefixes", given, config.target_vocab_size)
         if len(ids) != len(requests):
             raise ValueError(f"there are {len(requests)} sources, but {len(ids)} target_prefixes")
-    for i, (request, asked) in enumerate(zip(requests, given, strict=True)):
-        if isinstance(asked, Request):
-            request = asked._replace(source=request.source, limit=asked.limit or request.limit)
-        if prefixes is not None and ids[i]:
-            request = request._replace(prefix=ids[i])
-        requests[i] = _with_rules(i, request, options) if any(request[1:3]) else request
-    return requests
+        requests = [x._replace(prefix=prefix) for x, prefix in zip(requests, ids, strict=True)]
+    return [
+        _with_rules(i, x, options) if x.prefix or x.required else x for i, x in enumerate(requests)
+    ]
+
+
+def _listed(name: str, sentences: Iterable[Any]) -> list[Any]:
+    if isinstance(sentences, str):
+        raise TypeError(f"{name} must be a list of lists of ids, got a str; Translator takes text")
+    return list(sentences)
 
 
 def _with_rules(i: int, request: Request, options: SearchOptions) -> Request:

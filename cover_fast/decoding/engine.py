@@ -74,7 +74,7 @@ class Engine:
                 (model.config, {name: Array.of(x) for name, x in model.state_dict().items()})
                 for model in models
             )
-            arrays = shortlist and ShortlistArrays.of(shortlist)
+            arrays = None if shortlist is None else ShortlistArrays.of(shortlist)
             self._search = native.NativeSearch(weights, precision, arrays, threads)
         else:
             from cover_fast.decoding.pytorch.search import PyTorchSearch
@@ -106,7 +106,7 @@ class Engine:
 
             device = checked_device(device)
         if precision is None:
-            precision = fastest_precision(config, device) if fast else "float32"
+            precision = fastest_precision(device) if fast else "float32"
         if shortlist is None:
             shortlist = fast and (folders[0] / store.SHORTLIST).exists()
         check_precision(precision, device)

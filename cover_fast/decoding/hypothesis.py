@@ -48,4 +48,4 @@ def _hold_attention(hypothesis: Hypothesis, attention: object) -> None:
 
 
 # The field also takes a NumPy array, which becomes a tensor, and imports torch, when it is read.
-Hypothesis.attention = property(_attention_tensor, _hold_attention)  # type: ignore[assignment, misc]
+Hypothesis.attention = property(_attention_tensor, _hold_attention)  # type: ignore[assignment]

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from cover_fast.config import ModelConfig
 from cover_fast.decoding import native
 
 if TYPE_CHECKING:
@@ -15,7 +14,7 @@ PRECISIONS = {
     "bfloat16": ("gpu",),
     "float16": ("gpu",),
 }
-FAST_MARGIN = 3.0
+FAST_MARGIN = 2.0
 
 
 def check_precision(precision: str, device: "torch.device | str") -> None:
@@ -27,7 +26,8 @@ def check_precision(precision: str, device: "torch.device | str") -> None:
         raise ValueError(f"precision {precision} needs {needed}, not the device {device}")
 
 
-def fastest_precision(config: ModelConfig, device: "torch.device | str") -> str:
+def fastest_precision(device: "torch.device | str") -> str:
+    """int4 is left out, since it can cost more BLEU than `fast` promises."""
     if not str(device).startswith("cpu"):
         return "float16"
     return "int8" if native.serves("float32") else "float32"

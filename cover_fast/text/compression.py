@@ -69,7 +69,7 @@ def naming_damage(path: StrPath) -> Iterator[None]:
         if (
             not is_packed
             or isinstance(error, ValueError | MemoryError)
-            or getattr(error, "errno", 0)
+            or getattr(error, "errno", None)
         ):
             raise
         raise ValueError(f"{path}: truncated or not a {_suffix(path)} file ({error})") from None

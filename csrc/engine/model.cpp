@@ -28,8 +28,10 @@ Model::Model(const Config& c, const Weights& weights, const std::string& precisi
   const float scale = c.tied ? std::sqrt(c.embedding) : 1;
   decoder = (c.luong ? luong_weights : bahdanau_weights)(c, weights, embeddings.scaled(scale),
                                                          arithmetic);
-  const Affine matrix =
-      c.tied ? embeddings : weights.matrix("decoder.output_weight", tokens, c.features);
+  Affine matrix = c.tied ? embeddings : weights.matrix("decoder.output_weight", tokens, c.features);
+  // Trained rows have much in common, which the softmax ignores and 16 levels should not be spent
+  // on.
+  if (precision == "int4") matrix = matrix.centred();
   output = std::make_shared<OutputWeights>(
       arithmetic.products, matrix.with_bias(weights.vector("decoder.output_bias", tokens)),
       std::move(shortlist));

@@ -26,6 +26,8 @@ struct Affine {
 
   Affine with_bias(Floats values) const { return {outputs, depth, read, std::move(values)}; }
   Affine scaled(float factor) const;
+  // With the mean row taken from every row, which adds the same number to all the outputs.
+  Affine centred() const;
   // Only some of the inputs, without the bias.
   Affine columns(int64_t first, int64_t count) const;
 };

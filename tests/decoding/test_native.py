@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toy import END, random_model, random_shortlist, random_sources
+from toy import END, NUMBER_MODEL, random_model, random_shortlist, random_sources
 
 from cover_fast import Engine, _engine, save_model, use_backend
 from cover_fast.arrays import Array
@@ -127,3 +127,26 @@ def test_the_module_checks_the_size_of_each_weight():
     arrays["decoder.readout.bias"] = Array.of(torch.zeros(2))
     with pytest.raises(ValueError, match=r"decoder\.readout\.bias does not have the shape"):
         _engine.Engine([(model.config, arrays)], "int8", None, 1)
+
+
+def test_int4_spends_no_precision_on_what_the_output_rows_share():
+    model, pair = random_model(width=40), (random_sources(5), random_sources(9))
+    before = Engine(model, precision="int4").score(*pair)
+    model.decoder.output_weight.data += 10 * torch.randn(42)
+    assert Engine(model, precision="int4").score(*pair) == pytest.approx(before, rel=5e-3)
+
+
+def test_fast_chooses_only_what_is_not_given(tmp_path):
+    sources = [[5, 6, 7, END]]
+
+    def search(n_best=1, beam_margin=None, folder=NUMBER_MODEL, **options):
+        return Engine.load(folder, **options).search(
+            sources, n_best=n_best, beam_margin=beam_margin
+        )
+
+    spelled_out = {"precision": "int8", "shortlist": True}
+    assert search(fast=True) == search(beam_margin=2, **spelled_out) != search()
+    assert search(5, fast=True) == search(5, **spelled_out) != search(5, 2, **spelled_out)
+    assert search(fast=True, precision="float32", shortlist=False) == search(beam_margin=2)
+    save_model(random_model(), tmp_path)  # with no shortlist
+    assert search(folder=tmp_path, fast=True) == search(1, 2, tmp_path, precision="int8")
