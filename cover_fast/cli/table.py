@@ -24,7 +24,7 @@ def table(
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Measure the paper's table of parameters and speed here. It takes 6 GB of memory."""
+    """Measure the paper's table of parameters and speed here. It takes 3 GB of memory."""
     from cover_fast.decoding.precision import check_precision
     from cover_fast.experiments.paper import SpeedTable, paper_models
     from cover_fast.ops.devices import checked_device
