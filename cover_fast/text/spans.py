@@ -39,7 +39,8 @@ _NUMBER = rf"""
     {_PRINTF}[diufeg]
   | (?:(?<![^\s(])[-+\u2212\#.])? [$\u20ac\u00a3\u00a5]?
     (?:(?<![A-Za-z])(?:[A-Z][A-Za-z]*+-|[A-Za-z]++))?
-    \d++ (?:[A-Za-z]++|[.,:/'\u2013-]?\d++|[ \u00a0\u202f]\d{{3}}(?!\d))*+
+    \d++ (?:[A-Za-z]++|[.,:/'\u2013-]?\d++|[ \u00a0\u202f]\d{{3}}(?!\d)
+           |[ ]?[<>=+*\u00d7]=?[ ]?\d++(?!>))*+
     (?:%(?![\w%])|[$\u20ac]|\u00b0[CF]?)?
 """
 # A run of one symbol, but for the last of them, which may start something else.

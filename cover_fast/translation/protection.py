@@ -12,7 +12,7 @@ from cover_fast.translation.glossary import Glossary
 
 _PUNCTUATION = ",.;:!?'\"-\u2018\u2019\u201c\u201d\u201e\u2013\u2014\u2026"
 _CAPITALISED = re.compile(r"\b[a-z]*+[A-Z][A-Za-z]*")
-_TITLE = re.compile(r"\b(?:Mrs?|Ms|Dr|Prof)\. $")
+_TITLED = re.compile(r"\b(?:M[Rr][Ss]?|Ms|D[Rr]|Prof)\. [A-Z]\w*+(?:['\u2019-][A-Z]\w++)*+")
 _WITHIN_A_NAME = " ", "-", "'", "\u2019"
 
 
@@ -41,7 +41,7 @@ class Protector:
         spans = list(find_spans(text))
         if glossary is not None:
             spans = glossary.with_terms(text, spans)
-        for find in self._unseen_characters, self._unseen_names:
+        for find in _titled_names, self._unseen_characters, self._unseen_names:
             spans = sorted(spans + [x for gap in _gaps(spans, len(text)) for x in find(text, *gap)])
         return list(_merged(text, spans))
 
@@ -63,8 +63,7 @@ class Protector:
         """Words with a capital that the model has not learned.
 
         Such a word takes with it the neighbours that the model knows only as common words: the
-        "Bush" of "Jeb Bush". After a title, as in "Ms. Baker", one of those is a name by itself. A
-        heading has capitals throughout, so there they say nothing.
+        "Bush" of "Jeb Bush". A heading has capitals throughout, so there they say nothing.
         """
         words = list(WORD.finditer(text, start, end))
         capitals = [word for word in words if word[0] != word[0].lower()]
@@ -77,13 +76,6 @@ class Protector:
                 run = []
             is_common = not is_heading and word[0] not in self._tokenizer.words
             is_inside = word is not words[0] and text[word.start() - 2].isalnum()
-            if (
-                is_common
-                and not run
-                and _TITLE.search(text, max(word.start() - 6, 0), word.start())
-            ):
-                yield Span(*word.span(), Kind.NAME)
-                continue
             is_prefix = len(word[0]) == 1 and text[word.end() : word.end() + 1] in ("'", "\u2019")
             if word[0].lower() not in self._known or (is_common and is_inside) or is_prefix:
                 run.append(word)
@@ -94,8 +86,13 @@ class Protector:
             yield Span(run[0].start(), run[-1].end(), Kind.NAME)
 
 
+def _titled_names(text: str, start: int, end: int) -> Iterator[Span]:
+    """After a title, even a word that the model knows is a name, as Baker is after Ms."""
+    return (Span(*match.span(), Kind.NAME) for match in _TITLED.finditer(text, start, end))
+
+
 def with_titles_joined(text: str, spans: list[Span], sentence_ends: list[int]) -> list[Span]:
-    """Makes one name of "Dr. Meier", or the model would take its dot for a full stop."""
+    """Makes one name of "Gen. Meier", or the model would take its dot for a full stop."""
     joined, ends = list[Span](), set(sentence_ends)
     for span in spans:
         last = joined[-1] if joined else span

@@ -52,9 +52,9 @@ def test_tags_open_and_close_an_element():
     assert [span.element for span in spans] == ["a", "a", "b", "b", "0", "0", "()", "()"]
 
 
-@pytest.mark.parametrize("text", ["3 < 5 and 7 > 2", "3 <5 and 7> 2"])
+@pytest.mark.parametrize("text", ["3 < 5 and 7 > 2", "3 <4 + 5 and 7>= 2"])
 def test_a_comparison_is_no_tag(text):
-    assert [span for span, _ in found(text)] == ["3", "<", "5", "7", ">", "2"]
+    assert found(text) == [(formula, Kind.NUMBER) for formula in text.split(" and ")]
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,7 @@ def test_text_that_looks_like_a_placeholder_stays_text(translator):
         assert text.count(line.split()[1]) == text.count("5") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", ["1", ".", "<", "1.", "{", "%", "-", "\\", "' "])
 def test_a_megabyte_of_one_thing_comes_back(translator, unit):
     """In quadratic time this would take hours."""
