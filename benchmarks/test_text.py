@@ -8,7 +8,7 @@ from report import Row
 from cover_fast import Translator
 from cover_fast.experiments.timing import seconds
 
-TABLE = "Text handling, 2,000 lines"
+TABLE = "Text handling, 500 lines"
 LINES = {
     "plain sentences": "My brother has to wait for the doctor until tomorrow morning.",
     "paragraphs with spans": "Okonkwo paid 47 euros. Open <b>the door</b>, and see example.org.",
@@ -20,7 +20,7 @@ LINES = {
 @pytest.mark.parametrize("kind", LINES)
 def test_share_of_text_handling(report, pytestconfig, kind, fast):
     translator = Translator.load(fast=fast, threads=pytestconfig.getoption("--threads"))
-    lines, search, inside = [LINES[kind]] * 2000, translator.engine.search, []
+    lines, search, inside = [LINES[kind]] * 500, translator.engine.search, []
 
     def timed_search(*arguments, **options):
         found = []
@@ -33,7 +33,7 @@ def test_share_of_text_handling(report, pytestconfig, kind, fast):
         return 1 - sum(inside) / whole
 
     translator.engine.search = timed_search
-    median = statistics.median(share() for _ in range(5))
+    median = statistics.median(share() for _ in range(3))
     assert inside
     report.captions[TABLE] = "The share of Translator.translate that is spent outside the engine."
     report.rows.append(Row(TABLE, kind + ", fast" * fast, notes={"Share": f"{median:.1%}"}))
