@@ -48,11 +48,11 @@ def bandwidth(size: int) -> float:
 @functools.cache
 def peak_rate(precision: str) -> float:
     """Operations a second, a multiplication and an addition being two."""
-    x, weights = torch.ones(96, _DEPTH), torch.ones(2048, _DEPTH)
+    x, weights = torch.ones(192, _DEPTH), torch.ones(8192, _DEPTH)
     layer, threads = _engine.Linear(weights.numpy(), None, precision), torch.get_num_threads()
     a, b = (x, weights.T) if precision == "float32" else (x.char(), weights.char().T)
     product = torch.mm if precision == "float32" else torch._int_mm
-    theirs, ours = _least(lambda: product(a, b)), _least(lambda: layer(x.numpy(), threads, 8)) / 8
+    theirs, ours = _least(lambda: product(a, b)), _least(lambda: layer(x.numpy(), threads, 2)) / 2
     rate = 2 * len(x) * weights.numel() / min(ours, theirs)
     return max(rate, peak_rate("int8")) if precision == "int4" else rate
 

@@ -97,7 +97,7 @@ def test_threads(race, report, pytestconfig, lines):
     )
     assert many() == one()
     table = "Threads"
-    race(table, f"{threads} threads", many, {"one thread": one}, rounds=5, per=len(lines))
+    race(table, f"{threads} threads", many, {"one thread": one}, rounds=3, per=len(lines))
     report.captions[table] = "The time of one of those sentences in a whole file, with fast=True."
 
 

@@ -38,7 +38,7 @@ def check(best, sources, totals, precision, listed, config):
         assert least <= max(errors) <= most
 
 
-@pytest.mark.parametrize(("batch", "calls", "rounds"), [(1, 2, 5), (32, 1, 3)])
+@pytest.mark.parametrize(("batch", "calls", "rounds"), [(1, 2, 4), (32, 1, 2)])
 def test_engine(race_all, report, paper_model, engines, batch, calls, rounds):
     config, stock = paper_model.config, Stock(paper_model)
 

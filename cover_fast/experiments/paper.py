@@ -109,8 +109,8 @@ class SpeedTable:
     def measure(cls, models: Mapping[str, Seq2Seq], precision: str, rounds: int | None) -> Self:
         """In `precision` with the encoder's part of it, and after float32 on a CPU in int8 too."""
         table = cls(models, rounds)
-        if table._add_engines(precision, 35, encoder=True) and precision == "float32":
-            table._add_engines("int8", 15)
+        if table._add_engines(precision, 30, encoder=True) and precision == "float32":
+            table._add_engines("int8", 10)
             table._add_engines("int8", 8, listed=True)
         return table
 

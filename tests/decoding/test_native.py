@@ -146,7 +146,7 @@ def test_fast_chooses_only_what_is_not_given(tmp_path):
 
     spelled_out = {"precision": "int8", "shortlist": True}
     assert search(fast=True) == search(beam_margin=2, **spelled_out) != search()
-    assert search(5, fast=True) == search(5, **spelled_out) != search(5, 2, **spelled_out)
+    assert search(5, fast=True) == search(5, **spelled_out) != search(5, 0, **spelled_out)
     assert search(fast=True, precision="float32", shortlist=False) == search(beam_margin=2)
     save_model(random_model(), tmp_path)  # with no shortlist
     assert search(folder=tmp_path, fast=True) == search(1, 2, tmp_path, precision="int8")

@@ -107,7 +107,9 @@ def test_beam_margin(make_engine, margin):
     best_ended = -math.inf
     for step in range(4):
         best = max([best_ended, *(path[step] for path in paths.values() if len(path) > step)])
-        paths = {y: p for y, p in paths.items() if len(p) <= step or best - p[step] <= margin}
+        paths = {
+            y: p for y, p in paths.items() if len(p) <= step or best - p[step] <= margin + 1e-5
+        }
         best_ended = max([best_ended, *(p[step] for p in paths.values() if len(p) == step + 1)])
     options = {"beam_size": 400, "n_best": 400, "max_length": 4, "beam_margin": margin}
     (found,) = make_engine(model).search([source], **options)

@@ -23,4 +23,5 @@ target = _targets([*LIBRARIES, REFERENCE])  # and the reference too
 variant = _targets(VARIANTS)  # each library, in every instruction set and dtype that it has
 cuda_variant = _targets([target for target in GPU_VARIANTS if target.library == "cuda"])
 triton_variant = _targets([target for target in GPU_VARIANTS if target.library == "triton"])
+gpu_library = _targets([target for target in LIBRARIES if target.library != "cpu"])
 cuda_library = _targets([target for target in LIBRARIES if target.library == "cuda"])

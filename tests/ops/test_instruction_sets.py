@@ -46,7 +46,7 @@ def test_each_set_runs_code_of_its_own():
 
 def test_the_environment_forces_a_set_and_one_that_is_lacking_is_an_error():
     script = """
-import os
+import os, torch
 from cover_fast import _cpu
 try:
     _cpu.active_isa()
