@@ -5,6 +5,7 @@ from functools import partial
 
 import peers
 import pytest
+import torch
 from workload import engine_of, on_new_sentences, searching, sentences_in
 
 from cover_fast.experiments import paper
@@ -38,11 +39,12 @@ def our_searches(paper_model):
 @pytest.mark.parametrize("peer", PEERS)
 @pytest.mark.parametrize(("batch", "calls", "rounds"), [(1, 3, 5), (32, 1, 3)])
 def test_peer(race, report, paper_model, our_searches, folder, batch, calls, rounds, peer):
-    config = paper_model.config
+    config, threads = paper_model.config, torch.get_num_threads()
     searches = (
         peers.fastest(our_searches, config, batch),
         peers.fastest(PEERS[peer](paper_model, batch, folder), config, batch),
     )
+    torch.set_num_threads(threads)  # making a CTranslate2 translator changes it
     ours, theirs = (on_new_sentences(search, config, batch, calls) for search in searches)
     assert theirs() == [len(h.tokens) for h in ours()] == [paper.TARGET_LENGTH] * batch * calls
     table = f"Peers, {sentences_in(batch).lower()}"
