@@ -36,9 +36,9 @@ static std::shared_ptr<Model> random_model() {
   });
   Config config{};
   config.source_vocabulary = config.target_vocabulary = kTokens;
-  config.embedding = config.hidden = kWidth;
+  config.embedding = config.hidden = config.encoder_size = config.features = kWidth;
   config.encoder_layers = config.decoder_layers = config.conv_layers = 1;
-  config.directions = 2, config.taps = 3, config.attention = true;
+  config.directions = 2, config.taps = 3, config.attention = config.bridge = true;
   return std::make_shared<Model>(config, weights, "int8", nullptr);
 }
 
