@@ -15,11 +15,14 @@ from cover_fast.decoding.pytorch.forced import force
 
 def test_results_do_not_depend_on_the_batch(make_engine):
     engine, sources = make_engine(random_model()), random_sources(*[1, 2, 5, 9] * 4)
-    alone = [engine.search([source], beam_size=3)[0][0].tokens for source in sources]
+    alone = [engine.search([source], beam_size=3)[0][0] for source in sources]
     for size in (7, 64):
         order = random.Random(size).sample(range(len(sources)), len(sources))
         found = engine.search([sources[i] for i in order], beam_size=3, batch_size=size)
-        assert [best[0].tokens for best in found] == [alone[i] for i in order]
+        assert [best[0].tokens for best in found] == [alone[i].tokens for i in order]
+        # An untrained model says much the same for any source, but not with the same probability.
+        expected = [alone[i].log_prob for i in order]
+        assert [best[0].log_prob for best in found] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("penalty", [0, 0.6, 1, 2])
@@ -86,9 +89,11 @@ def test_length_limits_are_per_sentence(make_engine):
 
 
 def test_suppressed_tokens_never_come(make_engine):
-    engine = make_engine(random_model(vocabulary=8))
+    model = random_model(vocabulary=8)
+    model.decoder.output_bias.data[[1, 4, 5]] += 10  # so that they would
+    engine = make_engine(model)
     (found,) = engine.search(random_sources(3), n_best=5, suppress_tokens=[1, 4, 5])
-    assert {token for h in found for token in h.tokens} <= {6, 7}
+    assert {token for h in found for token in h.tokens} in ({6}, {7}, {6, 7})
     with pytest.raises(ValueError, match="no token is left"):
         engine.search(random_sources(3), suppress_tokens=[1, 4, 5, 6, 7])
 
@@ -99,7 +104,7 @@ def test_an_engine_is_a_snapshot(make_engine):
     before = engine.search(sources)
     for parameter in model.parameters():
         parameter.data.normal_()
-    assert engine.search(sources) == before
+    assert engine.search(sources) == before != make_engine(model).search(sources)
 
 
 def test_shortlists_are_per_sentence(make_engine):
