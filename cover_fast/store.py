@@ -1,6 +1,8 @@
 """The model folder: `config.json`, `model.safetensors`, the tokenizers and a shortlist."""
 
 import json
+import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -31,6 +33,11 @@ SOURCE_WORDS = "source.words"
 SHORTLIST = "shortlist.safetensors"
 _TOKENIZER_FILES = (SOURCE_TOKENIZER, SOURCE_VOCABULARY), (TARGET_TOKENIZER, TARGET_VOCABULARY)
 FILES = CONFIG, WEIGHTS, *_TOKENIZER_FILES[0], *_TOKENIZER_FILES[1], SOURCE_WORDS, SHORTLIST
+
+
+def folder_list(given: StrPath | Sequence[StrPath]) -> list[Path]:
+    """One model's folder, or those of an ensemble."""
+    return [Path(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def save_model(model: "Seq2Seq", folder: StrPath, *, dtype: "torch.dtype | None" = None) -> None:
@@ -95,7 +102,7 @@ def save_config(config: ModelConfig, settings: Settings, folder: Path) -> None:
 
 
 def load_config(folder: StrPath) -> ModelConfig:
-    return _section(folder, "model", ModelConfig, None)
+    return _section(*_read_config(folder), "model", ModelConfig, None)
 
 
 def save_settings(settings: Settings, folder: StrPath) -> None:
@@ -104,14 +111,15 @@ def save_settings(settings: Settings, folder: StrPath) -> None:
 
 def load_settings(folder: StrPath) -> Settings:
     """A folder of version 1 has none, and gets the defaults."""
+    path, stored = _read_config(folder)
     return Settings(
-        text=_section(folder, "text", TextSettings, {}),
-        search=_section(folder, "search", SearchSettings, {}),
-        checksums=_section(folder, "checksums", Checksums, {}),
+        text=_section(path, stored, "text", TextSettings, {}),
+        search=_section(path, stored, "search", SearchSettings, {}),
+        checksums=_section(path, stored, "checksums", Checksums, {}),
     )
 
 
-def _section(folder: StrPath, name: str, kind: type, default: object) -> Any:
+def _read_config(folder: StrPath) -> tuple[Path, dict[str, Any]]:
     path = Path(folder) / CONFIG
     _require(path)
     try:
@@ -119,6 +127,10 @@ def _section(folder: StrPath, name: str, kind: type, default: object) -> Any:
     except ValueError as error:
         raise ValueError(f"{path}: not valid JSON ({error})") from None
     check_version(path, stored, FORMAT_VERSION)
+    return path, stored
+
+
+def _section(path: Path, stored: dict[str, Any], name: str, kind: type, default: object) -> Any:
     try:
         return kind(**stored.get(name, default))
     except (TypeError, ValueError) as error:

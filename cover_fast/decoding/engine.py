@@ -1,10 +1,8 @@
 """The way in to every search: it chooses the native one or PyTorch's, and checks what is asked."""
 
 import functools
-import os
 import random
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from cover_fast import store
@@ -63,18 +61,19 @@ class Engine:
             raise ValueError("the models of an ensemble must be on one device")
         check_precision(precision, self.device)
         native.check_threads(threads)
+        arrays = None
         if shortlist is not None:
             if not isinstance(shortlist, Shortlist):
                 raise TypeError(f"shortlist must be a Shortlist or None, got {shortlist!r:.60}")
             shortlist = Shortlist(shortlist.frequent, shortlist.translations)  # a copy
-            shortlist.check(self.config)
+            arrays = ShortlistArrays.of(shortlist)
+            arrays.check(self.config)
 
         if self.device.type == "cpu" and native.serves(precision):
             weights = (
                 (model.config, {name: Array.of(x) for name, x in model.state_dict().items()})
                 for model in models
             )
-            arrays = None if shortlist is None else ShortlistArrays.of(shortlist)
             self._search = native.NativeSearch(weights, precision, arrays, threads)
         else:
             from cover_fast.decoding.pytorch.search import PyTorchSearch
@@ -98,7 +97,7 @@ class Engine:
         fastest precision, the shortlist if there is one, and a `beam_margin` for the searches that
         want one hypothesis. Otherwise the defaults are `float32` and no shortlist.
         """
-        folders = [Path(x) for x in ([folder] if isinstance(folder, str | os.PathLike) else folder)]
+        folders = store.folder_list(folder)
         configs = [store.load_config(path) for path in folders]
         config = _first_of_alike(configs)
         if device != "cpu":

@@ -1,7 +1,6 @@
 """Text in, text out."""
 
 import functools
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -70,8 +69,7 @@ class Translator:
             fast: chooses the fastest settings that cost little quality, where none are given.
             split_sentences, glossary: as for `search`, for every call that gives none itself.
         """
-        given = store.BUNDLED_MODEL if folder is None else folder
-        folders = [Path(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)]
+        folders = store.folder_list(store.BUNDLED_MODEL if folder is None else folder)
         tokenizers = _shared_tokenizers(folders)
         options: dict[str, Any] = {"precision": precision, "shortlist": shortlist, "fast": fast}
         options |= {"device": device, "threads": threads}
