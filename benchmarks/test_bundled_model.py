@@ -12,8 +12,8 @@ from report import Row
 from workload import MODES
 
 from cover_fast import Translator, evaluate
+from cover_fast.corpus.lines import read_lines
 from cover_fast.experiments.timing import seconds
-from cover_fast.text.lines import read_lines
 
 SETTINGS = {mode: {"precision": p, "shortlist": listed} for mode, (p, listed) in MODES.items()}
 SETTINGS["fast=True"] = {"fast": True}

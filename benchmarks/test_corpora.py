@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from cover_fast.text.corpus import Corpus
+from cover_fast.corpus.pairs import Corpus
 
 TABLE, PAIRS = "Reading a corpus", 200_000
 UNIT = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>\n'

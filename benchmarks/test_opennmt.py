@@ -15,7 +15,7 @@ import torch
 
 from cover_fast import Translator
 from cover_fast.convert.opennmt import convert
-from cover_fast.text.corpus import Corpus
+from cover_fast.corpus.pairs import Corpus
 from cover_fast.training.config import PER_TOKEN
 from cover_fast.training.lexicon import add_shortlist
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from cover_fast.model.conv import ConvStack
     from cover_fast.model.encoder import CoveREncoder
     from cover_fast.model.seq2seq import Seq2Seq
-    from cover_fast.shortlist import Shortlist
     from cover_fast.store import load_model, save_model
+    from cover_fast.store.shortlist import Shortlist
     from cover_fast.training.config import TrainingConfig
     from cover_fast.training.run import train
     from cover_fast.translation.translator import Translation, Translator
@@ -31,7 +31,7 @@ _LAZY = {
     "Engine": "decoding.engine",
     "Hypothesis": "decoding.hypothesis",
     "Seq2Seq": "model.seq2seq",
-    "Shortlist": "shortlist",
+    "Shortlist": "store.shortlist",
     "TrainingConfig": "training.config",
     "Translation": "translation.translator",
     "Translator": "translation.translator",

@@ -8,8 +8,8 @@ from toy import NUMBER_MODEL, number_run, random_model, write_tsv
 
 from cover_fast import Translator, load_model, save_model, train
 from cover_fast.config import PRESETS
-from cover_fast.shapes import weight_shapes
-from cover_fast.text.corpus import Corpus
+from cover_fast.corpus.pairs import Corpus
+from cover_fast.store.shapes import weight_shapes
 from cover_fast.training.lexicon import add_shortlist
 
 

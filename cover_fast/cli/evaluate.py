@@ -7,8 +7,8 @@ from typing import Annotated
 import cover_fast
 from cover_fast.cli.options import Device, Encoding, Json, show
 from cover_fast.cli.parameters import Argument, Option
+from cover_fast.corpus.lines import DEFAULT_ENCODING, name_of, read_parallel
 from cover_fast.evaluation import DEFAULT_METRICS, METRICS
-from cover_fast.text.lines import DEFAULT_ENCODING, name_of, read_parallel
 
 
 def evaluate(

@@ -6,7 +6,7 @@ import sys
 from typing import Annotated
 
 from cover_fast.cli.parameters import Option
-from cover_fast.text.lines import STANDARD_STREAM, open_output
+from cover_fast.corpus.lines import STANDARD_STREAM, open_output
 
 Encoding = Annotated[str, Option(help="The encoding of the input.")]
 Languages = Annotated[

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cover_fast.cli.options import Encoding, Languages
 from cover_fast.cli.parameters import Option
-from cover_fast.text.lines import DEFAULT_ENCODING
+from cover_fast.corpus.lines import DEFAULT_ENCODING
 from cover_fast.training.config import PER_TOKEN
 
 
@@ -23,7 +23,7 @@ def shortlist(
     encoding: Encoding = DEFAULT_ENCODING,
 ) -> None:
     """Build a model's shortlist, in place of the one that it has."""
-    from cover_fast.text.corpus import Corpus
+    from cover_fast.corpus.pairs import Corpus
     from cover_fast.training.lexicon import add_shortlist
 
     corpus = Corpus(train, encoding, languages)

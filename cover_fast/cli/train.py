@@ -67,9 +67,9 @@ def compare(
     **flags: Any,
 ) -> None:
     """Repeat the paper's comparison on a corpus. The same command again resumes it."""
+    from cover_fast.corpus.pairs import Corpus
     from cover_fast.experiments import comparison
     from cover_fast.experiments.paper import PUBLISHED
-    from cover_fast.text.corpus import Corpus
 
     settings = _settings(config, flags)
     chosen = [comparison.System.parse(text, settings.seed) for text in systems or PUBLISHED]
@@ -79,7 +79,7 @@ def compare(
 
 
 def _corpora(paths: list[str]) -> Iterator[list[str]]:
-    from cover_fast.text.corpus import is_table
+    from cover_fast.corpus.pairs import is_table
 
     while paths:
         count = 1 if is_table(paths[0]) else 2

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cover_fast import store
 from cover_fast.cli.options import Device, Encoding, Languages, Precision, Threads
 from cover_fast.cli.parameters import Argument, Option
-from cover_fast.text.lines import (
+from cover_fast.corpus.lines import (
     DEFAULT_ENCODING,
     STANDARD_STREAM,
     name_of,
@@ -21,8 +21,8 @@ from cover_fast.text.lines import (
     read_lines,
     read_parallel,
 )
+from cover_fast.corpus.windows import MAX_LINES, windows
 from cover_fast.text.tokenizer import clean
-from cover_fast.text.windows import MAX_LINES, windows
 
 if TYPE_CHECKING:
     from cover_fast.translation.result import Translation
@@ -190,7 +190,7 @@ def score(
     encoding: Encoding = DEFAULT_ENCODING,
 ) -> None:
     """Print log p(target | source) for each pair, and a blank for a blank pair."""
-    from cover_fast.text.corpus import Corpus
+    from cover_fast.corpus.pairs import Corpus
     from cover_fast.translation.translator import Translator
 
     corpus = Corpus(files, encoding, languages)

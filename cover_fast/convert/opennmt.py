@@ -13,7 +13,7 @@ from cover_fast.convert.vocabularies import Side, has_end_suffix, read_source, r
 from cover_fast.convert.weights import convert_weights
 from cover_fast.files import remove, write_tensors
 from cover_fast.settings import SearchSettings, Settings, TextSettings
-from cover_fast.text.sides import checksums_of
+from cover_fast.store.sides import checksums_of
 from cover_fast.text.tokenizer import Tokenizers
 from cover_fast.text.vocabulary import Vocabulary
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from cover_fast.config import START, ModelConfig
 from cover_fast.convert.checkpoint import Checkpoint
 from cover_fast.convert.vocabularies import Side
-from cover_fast.shapes import weight_shapes
+from cover_fast.store.shapes import weight_shapes
 
 _EMBEDDING = "{}.embeddings.make_embedding.emb_luts.0.weight"
 _LSTM = "weight_ih", "weight_hh", "bias_ih", "bias_hh"

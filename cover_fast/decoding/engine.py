@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from cover_fast import store
-from cover_fast.arrays import Array
 from cover_fast.config import ModelConfig
 from cover_fast.decoding import checks, native
 from cover_fast.decoding.batches import BatchedSearch
@@ -15,7 +14,8 @@ from cover_fast.decoding.options import Request, Sampling, SearchOptions
 from cover_fast.decoding.precision import FAST_MARGIN, check_precision, fastest_precision
 from cover_fast.files import StrPath
 from cover_fast.settings import SearchSettings, check_count
-from cover_fast.shortlist import Shortlist, ShortlistArrays
+from cover_fast.store.arrays import Array
+from cover_fast.store.shortlist import Shortlist, ShortlistArrays
 
 if TYPE_CHECKING:
     import torch

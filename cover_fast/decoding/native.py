@@ -7,13 +7,13 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from cover_fast.arrays import Array
 from cover_fast.backend import BackendError, resolve_backend
 from cover_fast.config import ModelConfig
 from cover_fast.decoding.hypothesis import Hypothesis
 from cover_fast.decoding.options import Request, SearchOptions
 from cover_fast.settings import check_count
-from cover_fast.shortlist import ShortlistArrays
+from cover_fast.store.arrays import Array
+from cover_fast.store.shortlist import ShortlistArrays
 
 MAX_THREADS = 1024
 

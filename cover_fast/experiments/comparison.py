@@ -11,6 +11,8 @@ from typing import NamedTuple, Self
 import torch
 
 from cover_fast.config import PRESETS
+from cover_fast.corpus.compression import inner_name
+from cover_fast.corpus.pairs import Corpus
 from cover_fast.evaluation import attention
 from cover_fast.evaluation.scores import MAX_LINES, SIGNIFICANT, Evaluation, evaluate
 from cover_fast.evaluation.tables import markdown
@@ -18,8 +20,6 @@ from cover_fast.experiments import paper
 from cover_fast.experiments.timing import Timing, in_turns
 from cover_fast.files import write_bytes
 from cover_fast.model.seq2seq import Seq2Seq
-from cover_fast.text.compression import inner_name
-from cover_fast.text.corpus import Corpus
 from cover_fast.training.config import TrainingConfig
 from cover_fast.training.distributed import join_world
 from cover_fast.training.folder import RunFolder

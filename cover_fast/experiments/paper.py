@@ -13,7 +13,7 @@ from cover_fast.decoding.engine import Engine
 from cover_fast.evaluation.tables import markdown
 from cover_fast.experiments.timing import MAX_ROUNDS, MIN_ROUNDS, Ratio, Timing, Work, sample
 from cover_fast.model.seq2seq import Seq2Seq
-from cover_fast.shortlist import Shortlist
+from cover_fast.store.shortlist import Shortlist
 
 SOURCE_LENGTH, TARGET_LENGTH, BEAM_SIZE, SHORTLIST_SIZE = 25, 21, 5, 2000
 SEARCH: dict[str, Any] = {

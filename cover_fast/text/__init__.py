@@ -1,1 +1,1 @@
-"""From files to lines, from lines to sentence pairs, and from sentences to ids."""
+"""Handling sentences: where they end, what in them must be kept, and their tokens."""

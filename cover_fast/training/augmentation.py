@@ -11,7 +11,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cover_fast.config import END
-from cover_fast.text.corpus import Pair
+from cover_fast.corpus.pairs import Pair
 from cover_fast.text.placeholders import PLACEHOLDERS, Kind, spaced
 from cover_fast.text.spans import WORD, find_spans
 from cover_fast.text.tokenizer import Tokenizers, clean

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from cover_fast.config import ACTIVATIONS, PRESETS, ModelConfig
+from cover_fast.corpus.lines import DEFAULT_ENCODING
 from cover_fast.files import StrPath
-from cover_fast.text.lines import DEFAULT_ENCODING
 from cover_fast.text.tokenizer import KINDS
 
 METRICS = "bleu", "chrf", "accuracy", "loss"

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
-from cover_fast.text.corpus import Pair
+from cover_fast.corpus.pairs import Pair
 from cover_fast.text.spans import WORD
 
 _MAX_WORD_PAIRS = 6_000_000  # counted to find translations; it bounds the time and the memory

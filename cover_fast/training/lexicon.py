@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from cover_fast import store
 from cover_fast.config import PAD, ModelConfig
-from cover_fast.shortlist import Shortlist
-from cover_fast.text.corpus import Corpus
+from cover_fast.corpus.pairs import Corpus
+from cover_fast.store.shortlist import Shortlist
 from cover_fast.training.augmentation import with_spans_masked
 from cover_fast.training.config import PER_TOKEN
 from cover_fast.training.pairs import Encoder, Pairs

@@ -10,11 +10,11 @@ import torch
 
 from cover_fast import store
 from cover_fast.config import ModelConfig
+from cover_fast.corpus.pairs import Corpus
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.settings import Settings
-from cover_fast.shortlist import Shortlist
-from cover_fast.text.corpus import Corpus
-from cover_fast.text.sides import checksums_of
+from cover_fast.store.shortlist import Shortlist
+from cover_fast.store.sides import checksums_of
 from cover_fast.training.augmentation import augmented, masked, with_spans_masked
 from cover_fast.training.checkpoint import Checkpoint, Validation, restore
 from cover_fast.training.config import TrainingConfig

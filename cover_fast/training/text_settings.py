@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from cover_fast.corpus.pairs import Corpus
 from cover_fast.settings import Settings, TextSettings
-from cover_fast.text.corpus import Corpus
 from cover_fast.text.sentences import sentence_ends
 from cover_fast.training.config import TrainingConfig
 from cover_fast.training.pairs import sample_pairs

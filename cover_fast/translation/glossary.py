@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
+from cover_fast.corpus.lines import DEFAULT_ENCODING, name_of, read_lines
 from cover_fast.files import StrPath
-from cover_fast.text.lines import DEFAULT_ENCODING, name_of, read_lines
 from cover_fast.text.placeholders import Kind
 from cover_fast.text.spans import Span
 from cover_fast.text.tokenizer import LAYOUT, clean

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from cover_fast import store
+from cover_fast.corpus.lines import check_size
 from cover_fast.decoding.engine import Engine
 from cover_fast.files import StrPath
 from cover_fast.settings import TextSettings
-from cover_fast.text.lines import check_size
 from cover_fast.text.tokenizer import Tokenizers
 from cover_fast.translation.glossary import Glossary
 from cover_fast.translation.lines import MAX_LINE_TOKENS, Call, Reader, warn_of_pieces

@@ -26,7 +26,7 @@ T get(py::handle object, const char* name) {
   return object.attr(name).cast<T>();
 }
 
-// From a cover_fast.arrays.Array. The result must be dropped under the GIL.
+// From a cover_fast.store.arrays.Array. The result must be dropped under the GIL.
 Stored to_stored(py::handle array) {
   const auto view = std::make_shared<py::buffer_info>(get<py::buffer>(array, "data").request());
   require(PyBuffer_IsContiguous(view->view(), 'C'), "a buffer must be dense");

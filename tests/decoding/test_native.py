@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from toy import END, NUMBER_MODEL, random_model, random_shortlist, random_sources
 
 from cover_fast import Engine, _engine, save_model, use_backend
-from cover_fast.arrays import Array
 from cover_fast.config import PRESETS
 from cover_fast.decoding import native
 from cover_fast.decoding.options import Request, SearchOptions
+from cover_fast.store.arrays import Array
 
 
 def engines(model, **options):

@@ -7,7 +7,7 @@ from toy import LUONG, random_luong, random_sources
 
 from cover_fast import ModelConfig
 from cover_fast.model.seq2seq import pad_ids
-from cover_fast.shapes import weight_shapes
+from cover_fast.store.shapes import weight_shapes
 
 
 @pytest.fixture(params=LUONG)

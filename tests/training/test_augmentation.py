@@ -6,8 +6,8 @@ import pytest
 from toy import SENTENCE_MODEL, number_pairs, number_run, sentence_pairs, write_tsv
 
 from cover_fast import TrainingConfig, Translator, store, train
+from cover_fast.corpus.pairs import Corpus
 from cover_fast.settings import TextSettings
-from cover_fast.text.corpus import Corpus
 from cover_fast.text.placeholders import PLACEHOLDERS, Kind
 from cover_fast.training.augmentation import Augmenter, masked
 from cover_fast.training.dictionary import known_words

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cover_fast.config import END, PAD
 from cover_fast.decoding.options import Request
-from cover_fast.shortlist import Shortlist
+from cover_fast.store.shortlist import Shortlist
 
 
 class Candidates(NamedTuple):

@@ -21,7 +21,7 @@ from cover_fast.decoding.pytorch.snapshot import snapshot
 from cover_fast.decoding.pytorch.workspace import Shape, Workspace
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.ops.arguments import without_autocast
-from cover_fast.shortlist import Shortlist
+from cover_fast.store.shortlist import Shortlist
 
 _MAX_RECORDINGS = 32
 _MAX_RECORDED_SOURCE = 256  # the encoder's graph grows with the source's length

@@ -1,6 +1,6 @@
 import pytest
 
-from cover_fast.text.corpus import Corpus
+from cover_fast.corpus.pairs import Corpus
 
 HEAD = """<?xml version="1.0" encoding="{}"?>
 <!DOCTYPE tmx SYSTEM "tmx14.dtd">

@@ -5,9 +5,9 @@ from itertools import chain
 from typing import NoReturn
 from xml.parsers import expat
 
+from cover_fast.corpus.columns import Column, Pair, Reading, choose, reading, shortened, take_sample
+from cover_fast.corpus.compression import name_of, naming_damage, open_bytes
 from cover_fast.files import StrPath
-from cover_fast.text.columns import Column, Pair, Reading, choose, reading, shortened, take_sample
-from cover_fast.text.compression import name_of, naming_damage, open_bytes
 
 Unit = dict[str, str]  # its text by language tag, in lower case: en-us
 

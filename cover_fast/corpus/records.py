@@ -7,9 +7,17 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from cover_fast.corpus.columns import (
+    MAX_COLUMNS,
+    Column,
+    Pair,
+    Reading,
+    choose,
+    reading,
+    take_sample,
+)
+from cover_fast.corpus.lines import as_lines, name_of, read_text
 from cover_fast.files import StrPath
-from cover_fast.text.columns import MAX_COLUMNS, Column, Pair, Reading, choose, reading, take_sample
-from cover_fast.text.lines import as_lines, name_of, read_text
 
 MAX_ARRAY_BYTES = 250_000_000  # an array is held in memory whole
 

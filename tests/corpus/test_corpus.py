@@ -6,8 +6,8 @@ import tracemalloc
 
 import pytest
 
-from cover_fast.text import records
-from cover_fast.text.corpus import Corpus
+from cover_fast.corpus import records
+from cover_fast.corpus.pairs import Corpus
 
 PAIRS = [('"Go," he said.', "„Geh“, sagte er."), ('"Hi"', '"Hallo"'), ("007", "null")]
 TSV = "".join(f"{source}\t{target}\n" for source, target in PAIRS)

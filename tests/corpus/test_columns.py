@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from cover_fast.text.corpus import Corpus
+from cover_fast.corpus.pairs import Corpus
 
 SENTENCES = [
     ("Good night.", "Gute Nacht."),

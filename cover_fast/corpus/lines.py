@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 from typing import TextIO
 
-from cover_fast.files import StrPath
-from cover_fast.text.compression import (
+from cover_fast.corpus.compression import (
     STANDARD_STREAM,
     create_bytes,
     name_of,
     naming_damage,
     open_bytes,
 )
+from cover_fast.files import StrPath
 
 MAX_LINE_BYTES = 1_000_000
 DEFAULT_ENCODING = "utf-8-sig"

@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from cover_fast.text.corpus import Corpus
-from cover_fast.text.lines import open_output, read_lines
+from cover_fast.corpus.lines import open_output, read_lines
+from cover_fast.corpus.pairs import Corpus
 
 MODULES = {"gz": gzip, "xz": lzma, "bz2": bz2}
 CSV = "en,de\nfive,fünf\n"

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from cover_fast.corpus.columns import Pair, Reading, shortened
+from cover_fast.corpus.compression import inner_name
+from cover_fast.corpus.lines import DEFAULT_ENCODING, name_of, read_parallel
+from cover_fast.corpus.records import read_json
+from cover_fast.corpus.tables import read_csv, read_tsv
+from cover_fast.corpus.tmx import read_tmx
 from cover_fast.files import StrPath
-from cover_fast.text.columns import Pair, Reading, shortened
-from cover_fast.text.compression import inner_name
-from cover_fast.text.lines import DEFAULT_ENCODING, name_of, read_parallel
-from cover_fast.text.records import read_json
-from cover_fast.text.tables import read_csv, read_tsv
-from cover_fast.text.tmx import read_tmx
 
 # By the suffix of the file's name. A file with any other is read as TSV.
 _READERS = {".tsv": read_tsv, ".csv": read_csv, ".tmx": read_tmx}

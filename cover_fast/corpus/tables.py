@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
+from cover_fast.corpus.columns import Pair, Reading, choose, columns_of, reading, take_sample
+from cover_fast.corpus.headers import find_header
+from cover_fast.corpus.lines import as_lines, name_of, read_lines, read_text
 from cover_fast.files import StrPath
-from cover_fast.text.columns import Pair, Reading, choose, columns_of, reading, take_sample
-from cover_fast.text.headers import find_header
-from cover_fast.text.lines import as_lines, name_of, read_lines, read_text
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
 

@@ -8,14 +8,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cover_fast.arrays import FLOAT_TYPES, Array, read_arrays
 from cover_fast.config import ModelConfig
+from cover_fast.corpus.lines import read_lines
 from cover_fast.files import StrPath, remove, write_bytes, write_tensors
 from cover_fast.settings import Checksums, SearchSettings, Settings, TextSettings
-from cover_fast.shapes import weight_shapes
-from cover_fast.shortlist import Shortlist, ShortlistArrays
-from cover_fast.text.lines import read_lines
-from cover_fast.text.sides import checksums_of, look_swapped
+from cover_fast.store.arrays import FLOAT_TYPES, Array, read_arrays
+from cover_fast.store.shapes import weight_shapes
+from cover_fast.store.shortlist import Shortlist, ShortlistArrays
+from cover_fast.store.sides import checksums_of, look_swapped
 from cover_fast.text.tokenizer import BaseTokenizer, Tokenizer, Tokenizers
 from cover_fast.text.vocabulary import Vocabulary
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from cover_fast.model.seq2seq import Seq2Seq
 
-BUNDLED_MODEL = Path(__file__).parent / "models" / "en-de"
+BUNDLED_MODEL = Path(__file__).parents[1] / "models" / "en-de"
 FORMAT_VERSION = 2
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SOURCE_TOKENIZER, TARGET_TOKENIZER = "source.model", "target.model"

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from cover_fast.text.names import Meaning, is_language, meaning_of
+from cover_fast.corpus.names import Meaning, is_language, meaning_of
 
 T = TypeVar("T")
 Pair = tuple[str, str]

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from cover_fast.text.columns import LOOKS, Kind, columns_of
-from cover_fast.text.names import is_label, is_language, meaning_of
+from cover_fast.corpus.columns import LOOKS, Kind, columns_of
+from cover_fast.corpus.names import is_label, is_language, meaning_of
 
 Row = Sequence[str]
 
