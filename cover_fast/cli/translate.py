@@ -105,7 +105,7 @@ def translate(
 ) -> None:
     """Translate a file line by line."""
     options = _search_options(locals())
-    from cover_fast.translation.glossary import read_glossary
+    from cover_fast.corpus.glossary import read_glossary
     from cover_fast.translation.translator import Translator
 
     inputs = [name for name in (file, glossary, target_prefixes) if name is not None]
