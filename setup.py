@@ -23,6 +23,8 @@ from torch.utils import cpp_extension
 STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 CXX_FLAGS = ["-O3", "-g0", "-Wall", "-Wextra", "-ffp-contract=fast"]
 NVCC_FLAGS = ["-std=c++17", "-O3", "-Icsrc", "-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra"]
+# The folders of csrc that are in both the engine and the torch ops.
+SHARED = ["kernels", "layers"]
 
 
 def note(text: str) -> None:
@@ -58,8 +60,8 @@ def extensions(nvcc: str | None) -> list[Extension]:
         note("found neither GCC nor Clang; building without kernels")
         return []
     modules = [
-        extension("engine", ["kernels", "engine"], with_torch=False),
-        extension("cpu", ["ops"], STABLE_ABI),  # with the engine's build of the kernels
+        extension("engine", [*SHARED, "engine"], with_torch=False),
+        extension("cpu", ["ops"], STABLE_ABI),  # with the engine's build of SHARED
     ]
     return modules + [extension("cuda", ["cuda"], STABLE_ABI, "-DUSE_CUDA")] * bool(nvcc)
 
@@ -112,8 +114,8 @@ class Build(cpp_extension.BuildExtension):
 
     def build_extension(self, ext: Extension) -> None:
         if ext.name.endswith("_cpu"):
-            kernels = files("csrc/kernels", "*.cpp")
-            ext.extra_objects = self.compiler.object_filenames(kernels, output_dir=self.build_temp)
+            shared = [file for folder in SHARED for file in files(f"csrc/{folder}", "*.cpp")]
+            ext.extra_objects = self.compiler.object_filenames(shared, output_dir=self.build_temp)
             ext.depends += ext.extra_objects
         if self.nvcc and ext.name.endswith("_cuda"):
             command = [self.nvcc, *NVCC_FLAGS, *architectures()]

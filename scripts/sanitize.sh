@@ -27,7 +27,7 @@ ASAN_OPTIONS=detect_leaks=0 \
 
 # A program of its own, since Python and torch are not built for ThreadSanitizer. That needs the
 # addresses of a process not to be randomised, on some kernels.
-find tests/native/race_check.cpp csrc/engine csrc/kernels -name '*.cpp' ! -name module.cpp |
+find tests/native/race_check.cpp csrc/{engine,kernels,layers} -name '*.cpp' ! -name module.cpp |
     xargs -P "${MAX_JOBS:-2}" -I @ g++ -std=c++17 -O1 -g1 -fsanitize=thread -Icsrc -c @ -o @.tsan.o
 find . -name '*.tsan.o' -exec g++ -fsanitize=thread -o race_check {} +
 TSAN_OPTIONS=halt_on_error=1 setarch --addr-no-randomize ./race_check

@@ -1,10 +1,11 @@
-// Weights as they are stored, read a row at a time, so that no whole matrix is ever converted.
+// A model's weights as they are stored.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <string>
-#include <vector>
+
+#include "layers/affine.h"
 
 namespace cover_fast::cpu::engine {
 
@@ -14,26 +15,6 @@ struct Stored {
   std::shared_ptr<const char> data;
   int64_t bytes;
 };
-
-using Floats = std::vector<float>;
-
-// A layer that is yet to be packed: y = weight x + bias.
-struct Affine {
-  int64_t outputs, depth;
-  // Writes `count` weights of one row, from column `first` on.
-  std::function<void(int64_t row, int64_t first, int64_t count, float* out)> read;
-  Floats bias;  // [outputs], or empty for none
-
-  Affine with_bias(Floats values) const { return {outputs, depth, read, std::move(values)}; }
-  Affine scaled(float factor) const;
-  // With the mean row taken from every row, which adds the same number to all the outputs.
-  Affine centred() const;
-  // Only some of the inputs, without the bias.
-  Affine columns(int64_t first, int64_t count) const;
-};
-
-// The outputs of one layer, and then those of another on the same inputs.
-Affine stacked(const Affine& upper, const Affine& lower);
 
 // Fetches tensors by their names in the state dict, each at most once. Throws
 // std::invalid_argument for one of the wrong size, or that holds NaN or infinity.
