@@ -5,8 +5,10 @@
 namespace cover_fast::cpu::engine {
 namespace {
 
-// Whatever the calls allow, a batch of several sentences stays within these.
-constexpr int64_t kMaxRows = 2048, kMaxTokens = 16'384;
+// Whatever the calls allow, a batch of several sentences stays within this.
+constexpr Load kFull{2048, 16'384};
+// The encoder cannot give way within a product, so it takes about this many tokens at a time.
+constexpr size_t kEncodedTokens = 2048;
 
 constexpr char kNotFinite[] =
     "the model's scores are not finite: its weights are damaged, or overflow this precision";
@@ -31,12 +33,10 @@ int64_t Batch::count(const Call& call) const {
 }
 
 bool Batch::add(const Job& job) {
-  int64_t rows = 0, tokens = 0;
-  const auto count = [&](const Job& job) {
-    rows += job.call->options.beam_size, tokens += job.request().source.size();
-  };
-  for_each_job(count), count(job);
-  if (!empty() && (rows > kMaxRows || tokens > kMaxTokens)) return false;
+  Load load;
+  load.add(job.call->options, job.request());
+  for_each_job([&](const Job& other) { load.add(other.call->options, other.request()); });
+  if (!empty() && !load.is_within(kFull)) return false;
   joining_.push_back(job);
   return true;
 }
@@ -44,24 +44,33 @@ bool Batch::add(const Job& job) {
 bool Batch::is_large() const { return answers_.size() * models_[0]->config.hidden > 1 << 16; }
 
 void Batch::encode(const Poll& poll) {
-  if (joining_.empty()) return;
+  while (!joining_.empty()) {
+    size_t count = 0;
+    for (size_t tokens = 0; count < joining_.size() && tokens < kEncodedTokens; ++count) {
+      tokens += joining_[count].request().source.size();
+    }
+    encode_first(count, poll);
+  }
+}
+
+void Batch::encode_first(size_t count, const Poll& poll) {
   std::vector<const Ids*> sources;
-  for (const Job& job : joining_) sources.push_back(&job.request().source);
-  std::vector<std::vector<Memory>> memories(joining_.size());
+  for (size_t i = 0; i < count; ++i) sources.push_back(&joining_[i].request().source);
+  std::vector<std::vector<Memory>> memories(count);
   for (const auto& model : models_) {
     std::vector<Memory> encoded = model->encode(sources, poll);
-    for (size_t i = 0; i < joining_.size(); ++i) {
+    for (size_t i = 0; i < count; ++i) {
       const Job& job = joining_[i];
       encoded[i].vocabulary = model->output->vocabulary(job.request(), job.call->options.scoring);
       memories[i].push_back(std::move(encoded[i]));
     }
   }
-  for (size_t i = 0; i < joining_.size(); ++i) {
+  for (size_t i = 0; i < count; ++i) {
     const Rules rules(joining_[i].call->options, joining_[i].request());
     sentences_.emplace_back(
         new Sentence{joining_[i], std::move(memories[i]), rules, rules.make_beam()});
   }
-  joining_.clear();
+  joining_.erase(joining_.begin(), joining_.begin() + count);
 }
 
 std::vector<Outcome> Batch::step() {
@@ -120,7 +129,8 @@ std::vector<Outcome> Batch::fail(std::exception_ptr error) {
   remove_where(sentences_, [](const auto& sentence) { return !sentence; });
   std::vector<Outcome> outcomes;
   for_each_job([&](const Job& job) { outcomes.push_back({job, {}, error}); });
-  joining_.clear(), sentences_.clear();
+  joining_.clear();
+  sentences_.clear();
   return outcomes;
 }
 

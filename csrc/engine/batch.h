@@ -14,6 +14,17 @@ struct Outcome {
   std::exception_ptr error;
 };
 
+// What sentences take of a batch: a row for each hypothesis, and memory for each source token.
+struct Load {
+  int64_t rows = 0, tokens = 0;
+
+  void add(const Options& options, const Request& request) {
+    rows += options.beam_size;
+    tokens += request.source.size();
+  }
+  bool is_within(const Load& most) const { return rows <= most.rows && tokens <= most.tokens; }
+};
+
 class Batch {
  public:
   explicit Batch(const Models& models) : models_(models), decoder_(make_decoder(models)) {}
@@ -25,7 +36,7 @@ class Batch {
   // Whether its buffers are too large to keep for the next call.
   bool is_large() const;
 
-  // Encodes the sentences that have joined. If `poll` throws, they are left for the next try.
+  // Encodes the sentences that have joined. If `poll` throws, the rest are left for the next try.
   void encode(const Poll& poll);
   // Takes one step, and returns the sentences that it has finished.
   std::vector<Outcome> step();
@@ -47,6 +58,7 @@ class Batch {
 
   template <class Visit>
   void for_each_job(const Visit& visit) const;
+  void encode_first(size_t count, const Poll& poll);
   void make_plan();
   void advance(Sentence& sentence);
 

@@ -81,6 +81,27 @@ def test_a_short_search_joins_a_long_one_and_outlives_its_ctrl_c(model):
     assert found == [expected] * max(len(found), 1)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("lengths", "beam_size"), [([5] * 6, 1000), ([900] * 80, 1)], ids=["rows", "tokens"]
+)
+def test_a_short_search_ends_beside_one_that_fills_every_batch(model, threads, lengths, beam_size):
+    """The heavy search would go on for many minutes, so the short one must not wait for its end."""
+    engine, sources = Engine(model, threads=threads), random_sources(3)
+    expected, found = engine.search(sources, max_length=4), []
+    heavy = random_sources(*lengths)
+
+    def other_caller():
+        time.sleep(0.3)
+        found.append(engine.search(sources, max_length=4))
+        _thread.interrupt_main()
+
+    threading.Thread(target=other_caller, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        engine.search(heavy, beam_size=beam_size, min_length=10_000)
+    assert found == [expected]
+
+
 def test_one_callers_error_does_not_touch_the_others():
     model, good = random_model(width=70, vocabulary=900), [[5, 6, END]]
     model.decoder.readout.bias.data[:] = 10

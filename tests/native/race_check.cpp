@@ -1,6 +1,6 @@
-// Callers that share an engine, for ThreadSanitizer: the pool, the scheduler, the batches and the
-// tables of products. Some callers give up halfway. Exits with 0 if the others get what they get
-// alone.
+// Callers that share an engine, for ThreadSanitizer: the pool, the lanes and their turns, the
+// batches and the tables of products. Some callers give up halfway. Exits with 0 if the others get
+// what they get alone.
 #include <cassert>
 #include <random>
 #include <thread>
@@ -44,7 +44,7 @@ static std::shared_ptr<Model> random_model() {
 
 static std::vector<Ids> search(Scheduler& scheduler, int caller, int64_t threads, int patience) {
   const auto call = std::make_shared<Call>();
-  call->options.beam_size = 3;
+  call->options.beam_size = caller < 3 ? 3 : 130;  // in two lanes
   call->options.banned.resize(kTokens);
   call->batch_size = 2;
   for (int i = 0; i <= caller; ++i) {
