@@ -1,8 +1,4 @@
-"""Which two columns of a table, or keys of its records, hold the source and the target.
-
-They are chosen only where the choice is plain. Otherwise the user is asked, since a model trains
-on the wrong columns as readily as on the right ones.
-"""
+"""The columns of a table, or the keys of its records, and what each of them holds."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +14,6 @@ Pair = tuple[str, str]
 
 MAX_COLUMNS = 256  # later ones are not looked at
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 1000, 2_000_000
-_ROLES = Meaning.SOURCE, Meaning.TARGET
 _MAJORITY = 0.8  # of a column's cells must be of a kind, for the column to be of that kind
 
 
@@ -41,7 +36,7 @@ def take_sample(rows: Iterator[T], size: Callable[[T], int]) -> list[T]:
     return sample
 
 
-class Kind(Enum):
+class Content(Enum):
     EMPTY = auto()
     CREDITS = auto()
     LANGUAGES = auto()
@@ -57,10 +52,10 @@ _IDENTIFIER = re.compile(
     r"|(?i:true|false|nan)"
 )
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[_ .-])?(id|idx|index|key|uuid|path|file|url))|.*[a-z]Id")
-LOOKS: dict[Kind, Callable[[str], object]] = {
-    Kind.CREDITS: _CREDIT.search,
-    Kind.LANGUAGES: is_language,
-    Kind.IDENTIFIERS: lambda cell: len(cell) < 1000 and _IDENTIFIER.fullmatch(cell),
+LOOKS: dict[Content, Callable[[str], object]] = {
+    Content.CREDITS: _CREDIT.search,
+    Content.LANGUAGES: is_language,
+    Content.IDENTIFIERS: lambda cell: len(cell) < 1000 and _IDENTIFIER.fullmatch(cell),
 }
 
 
@@ -82,15 +77,17 @@ class Column:
         return next((meaning for meaning in Meaning if meaning in meanings), None)
 
     @cached_property
-    def kind(self) -> Kind:
+    def content(self) -> Content:
         if not self.filled or 2 * self.cells.count(None) > len(self.cells):
-            return Kind.EMPTY
-        for kind, looks in LOOKS.items():
+            return Content.EMPTY
+        for content, looks in LOOKS.items():
             if self._mostly(looks):
-                return kind
+                return content
         if any(map(_IDENTIFIER_NAME.fullmatch, self.names)) and not self.holds_sentences():
-            return Kind.IDENTIFIERS
-        return Kind.REPEATED if len(self.filled) > 2 and len({*self.filled}) == 1 else Kind.TEXT
+            return Content.IDENTIFIERS
+        return (
+            Content.REPEATED if len(self.filled) > 2 and len({*self.filled}) == 1 else Content.TEXT
+        )
 
     def holds_sentences(self) -> bool:
         return 2 * sum(" " in cell for cell in self.filled) > len(self.filled)
@@ -116,114 +113,12 @@ def columns_of(rows: Sequence[Sequence[str]], header: Sequence[Sequence[str]] = 
     ]
 
 
-def choose(columns: list[Column], languages: Sequence[str] | None, file: str) -> list[Column]:
-    """The source's column and the target's: those that `languages` names or numbers, if given."""
-    if languages is None:
-        if chosen := _plain_choice(columns):
-            return chosen
-        raise ValueError(
-            f"{file}: cannot tell which columns are the source and the target. {_show(columns)}. "
-            "Give their two numbers or names to --languages, the source's first"
-        )
-    found = [_find(columns, wanted) for wanted in languages]
-    if missing := [wanted for wanted, x in zip(languages, found, strict=True) if x is None]:
-        cause = "no header names them"
-        if any(column.names for column in columns) or missing[0].isdecimal():
-            cause = f"no single column has the name or the number {missing[0]!r}"
-        raise ValueError(
-            f"{file}: --languages asks for {list(languages)}, but {cause}. {_show(columns)}"
-        )
-    if found[0] is found[1]:
-        raise ValueError(f"{file}: --languages asks for one column twice. {_show(columns)}")
-    return [column for column in found if column]
-
-
 def reading(pairs: Iterator[Pair], sides: list[Column]) -> Reading:
     names = [column.names[0].lower() for column in sides if column.names]
     is_usual = not names and [column.place for column in sides] == [0, 1]
     direction = "" if is_usual else "{} to {}".format(*sides)
     are_usable = len({*names}) == 2 and not any(map(str.isdecimal, names))
     return Reading(pairs, names if are_usable else None, direction)
-
-
-def _plain_choice(columns: list[Column]) -> list[Column] | None:
-    for rule in _named, _only_two, _only_text:
-        if len(chosen := sorted(rule(columns), key=lambda column: column.place)) == 2:
-            is_reversed = [column.meaning is Meaning.TARGET for column in chosen] == [True, False]
-            return chosen[::-1] if is_reversed else chosen
-    return None
-
-
-def _named(columns: list[Column]) -> list[Column]:
-    """Those that the header calls languages; or else a target, and what it is the target of."""
-    text = _text(columns)
-    facts = Kind.LANGUAGES, Kind.IDENTIFIERS
-    languages = [c for c in columns if c.meaning is Meaning.LANGUAGE and c.kind not in facts]
-    languages += [c for c in text if languages and _may_be_a_language(c)]
-    if len(languages) > 1:
-        return languages if len(languages) == 2 else [c for c in languages if c.filled]
-    if len(text) < 2:  # then the header's word stands even for numbers
-        return [c for c in columns if c.meaning in _ROLES]
-    # Beside a language or a `text`, a `source` may only say where that came from.
-    named = [column for column in text if column.meaning]
-    return named if any(c.meaning is Meaning.TARGET for c in named) and _are_alike(named) else []
-
-
-def _only_two(columns: list[Column]) -> list[Column]:
-    """Whatever they hold, if all that follows them is empty or credits."""
-    extras = Kind.EMPTY, Kind.CREDITS
-    return [c for c in columns if c.place < 2 or c.meaning or c.kind not in extras]
-
-
-def _only_text(columns: list[Column]) -> list[Column]:
-    text = _text(columns)
-    if any(c.meaning in _ROLES and c.kind is Kind.IDENTIFIERS for c in columns):
-        return []  # a `source` of numbers may be meant
-    is_credited = all(c.has_one_opening() == (c.place > 1) and not c.meaning for c in text)
-    if is_credited and [column.place for column in text[:2]] == [0, 1]:
-        text = text[:2]
-    return text if _are_alike(text) else []
-
-
-def _text(columns: list[Column]) -> list[Column]:
-    """If no column varies, the file is one pair many times over."""
-    varied = [column for column in columns if column.kind is Kind.TEXT]
-    return varied or [column for column in columns if column.kind is Kind.REPEATED]
-
-
-def _are_alike(columns: list[Column]) -> bool:
-    """Sides have about as many different values as each other. A category has far fewer."""
-    counts = [len({*column.filled}) for column in columns]
-    return 5 * min(counts, default=0) > max(counts, default=0)
-
-
-def _may_be_a_language(column: Column) -> bool:
-    """A code that we do not list, such as `yor`; but not `pos` or `tag`, which have few values."""
-    is_code = not column.meaning and any(re.fullmatch("[a-z]{2,3}", x) for x in column.names)
-    return is_code and 2 * len({*column.filled}) > len(column.filled)
-
-
-def _find(columns: list[Column], wanted: str) -> Column | None:
-    if wanted.isdecimal():
-        return next((column for column in columns if str(column.place + 1) == wanted), None)
-    tests: list[Callable[[str], bool]] = [
-        lambda name: name == wanted,
-        lambda name: name.lower() == wanted.lower(),
-        lambda name: re.split("[-_]", name)[0].lower() == wanted.lower(),  # `en` for `en-US`
-    ]
-    for test in tests:
-        if found := [column for column in columns if any(map(test, column.names))]:
-            return found[0] if len(found) == 1 else None
-    return None
-
-
-def _show(columns: list[Column]) -> str:
-    def show(column: Column) -> str:
-        name = f" ({shortened(column.names[0], 40)})" if column.names else ""
-        return f"{column.place + 1}{name}: {shortened(next(iter(column.cells), '') or '', 60)!r}"
-
-    more = ", ..." if len(columns) > 30 else ""
-    return f"Its first row has {', '.join(map(show, columns[:30]))}{more}"
 
 
 def shortened(text: str, most: int) -> str:

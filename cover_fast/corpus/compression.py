@@ -1,11 +1,13 @@
 """Compressed files, known by their names, as streams of bytes."""
 
 import importlib
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import IO, TYPE_CHECKING
 
+from cover_fast.corpus.streams import Streams
 from cover_fast.files import StrPath
 
 if TYPE_CHECKING:
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 STANDARD_STREAM = "-"
 
 _MODULES = {".gz": "gzip", ".xz": "lzma", ".bz2": "bz2"}  # imported when a file needs one
+_DECOMPRESSORS = {".xz": "LZMADecompressor", ".bz2": "BZ2Decompressor"}
 _ADVICE = {
     suffix: advice
     for advice, suffixes in {
@@ -47,6 +50,9 @@ def open_bytes(path: StrPath) -> IO[bytes]:
     if _suffix(path) == ".zip":
         with _archive(path) as (archive, member):
             return archive.open(member)  # which keeps the archive open for as long as it needs it
+    if name := _DECOMPRESSORS.get(_suffix(path)):
+        decompressor = getattr(importlib.import_module(_MODULES[_suffix(path)]), name)
+        return io.BufferedReader(Streams(Path(path).open("rb"), decompressor))
     return _open(path, "rb")
 
 
@@ -72,7 +78,8 @@ def naming_damage(path: StrPath) -> Iterator[None]:
             or getattr(error, "errno", None)
         ):
             raise
-        raise ValueError(f"{path}: truncated or not a {_suffix(path)} file ({error})") from None
+        cause = f"damaged, truncated or not a {_suffix(path)} file"
+        raise ValueError(f"{path}: {cause} ({error})") from None
 
 
 def _suffix(path: StrPath) -> str:

@@ -1,28 +1,83 @@
 """Reading a glossary from a file."""
 
+import logging
 import re
+from collections.abc import Iterator
 
+from cover_fast.corpus.compression import inner_name
 from cover_fast.corpus.lines import DEFAULT_ENCODING, name_of, read_lines
+from cover_fast.corpus.names import Meaning, meaning_of
+from cover_fast.corpus.tables import Row, read_csv_rows
 from cover_fast.files import StrPath
 from cover_fast.text.tokenizer import clean
 
+# The exchange formats of translators' tools, all of which can also export a table.
+_OTHER_FORMS = ".json", ".tbx", ".tmx", ".xlf", ".xliff", ".xml"
+
+log = logging.getLogger(__name__)
+
 
 def read_glossary(path: StrPath, encoding: str = DEFAULT_ENCODING) -> dict[str, str]:
-    """Each line has a term, a tab and the translation. Further columns are notes."""
-    terms: dict[str, str] = {}
-    for number, line in enumerate(read_lines(path, encoding), start=1):
-        term, translation, *_ = [*map(_cell, line.split("\t")), ""]
-        where = f"{name_of(path)}, line {number}"
-        if not term and not translation:
+    """Each row has a term and its translation, and further cells are notes.
+
+    Cells are parted by tabs, unless the file is a `.csv`. Of a term's translations, the first is
+    taken.
+    """
+    terms: dict[str, tuple[str, str]] = {}
+    overruled = []
+    for number, term, translation in _entries(path, encoding):
+        # Case counts only in an acronym.
+        key = term if term.isupper() else term.casefold()
+        _, first = terms.setdefault(key, (term, translation))
+        if first != translation:
+            overruled.append(f"line {number}: {term!r} already has the translation {first!r}")
+    if overruled:
+        more = f", as is the first in {len(overruled) - 1} more cases" if overruled[1:] else ""
+        log.warning("%s, %s, which is kept%s", name_of(path), overruled[0], more)
+    return dict(terms.values())
+
+
+def _entries(path: StrPath, encoding: str) -> Iterator[tuple[int, str, str]]:
+    """The line, the term and the translation of each row but blanks, comments and a header."""
+    may_be_header = True
+    for number, cells in _rows(path, encoding):
+        term, translation, *_ = [*map(clean, cells), "", ""]
+        is_comment = term.startswith("# ") or (term.startswith("#") and not translation)
+        if is_comment or not (term or translation):
             continue
+        where = f"{name_of(path)}, line {number}"
         if not term or not translation:
-            raise ValueError(f"{where}: expected a term, a tab and its translation")
-        if terms.setdefault(term, translation) != translation:
-            raise ValueError(f"{where}: {term!r} already has another translation")
-    return terms
+            raise ValueError(
+                f"{where}: expected a term, a tab and its translation. "
+                "If commas or semicolons part them, give the file a name that ends in .csv"
+            )
+        if not (may_be_header and _is_header(term, translation, where)):
+            yield number, term, translation
+        may_be_header = False
 
 
-def _cell(text: str) -> str:
+def _rows(path: StrPath, encoding: str) -> Iterator[Row]:
+    suffix = inner_name(path).suffix.lower()
+    if suffix in _OTHER_FORMS:
+        raise ValueError(f"{path}: a glossary cannot be {suffix}; export it as CSV or with tabs")
+    if suffix == ".csv":
+        return read_csv_rows(path, encoding)
+    lines = enumerate(read_lines(path, encoding), start=1)
+    return ((number, list(map(_unquoted, line.split("\t")))) for number, line in lines)
+
+
+def _is_header(first: str, second: str, where: str) -> bool:
+    """A source and a target, or English and another language. `German` and `it` are also terms."""
+    sides = [meaning_of(re.sub("(?i)terms?$", "text", cell)) for cell in (first, second)]
+    if sides != [Meaning.LANGUAGE, Meaning.LANGUAGE]:
+        return sides == [Meaning.SOURCE, Meaning.TARGET]
+    if first.lower().startswith("en") != second.lower().startswith("en"):
+        return True
+    log.warning("%s: %r is read as a term; if that row is a header, delete it", where, first)
+    return False
+
+
+def _unquoted(cell: str) -> str:
     """A spreadsheet may put a cell in quotes, and then doubles those inside it."""
-    quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', text := clean(text))
-    return clean(quoted[1].replace('""', '"')) if quoted else text
+    quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', cell.strip())
+    return quoted[1].replace('""', '"') if quoted else cell

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cover_fast.corpus.columns import LOOKS, Kind, columns_of
+from cover_fast.corpus.columns import LOOKS, Content, columns_of
 from cover_fast.corpus.names import is_label, is_language, meaning_of
 
 Row = Sequence[str]
@@ -58,7 +58,7 @@ def _names(row: Row, below: Sequence[Row], wanted: set[str]) -> list[str]:
     # A code above more codes is a fact about its own pair, as in: eng, deu, Hello, Hallo.
     if names and len(row) > 2:
         for column in columns_of(below or ([] if all(map(is_label, row)) else [row])):
-            if is_language(names.get(column.place, "")) and column.kind is Kind.LANGUAGES:
+            if is_language(names.get(column.place, "")) and column.content is Content.LANGUAGES:
                 del names[column.place]
     return [name.lower() for name in names.values()]
 
@@ -68,16 +68,18 @@ def _are_plain(names: set[str]) -> bool:
 
 
 def _are_sentences(rows: Sequence[Row]) -> bool:
-    return sum(c.holds_sentences() and c.kind is not Kind.CREDITS for c in columns_of(rows)) > 1
+    return (
+        sum(c.holds_sentences() and c.content is not Content.CREDITS for c in columns_of(rows)) > 1
+    )
 
 
 def _heads_facts(row: Row, below: Sequence[Row]) -> bool:
     """Whether it has labels where the rows below have numbers, identifiers or codes."""
     if len(row) < 3 or sum(map(bool, row)) < 2 or not all(map(is_label, row)):
         return False
-    kinds = Kind.IDENTIFIERS, Kind.LANGUAGES
-    facts = [column for column in columns_of(below)[: len(row)] if column.kind in kinds]
+    contents = Content.IDENTIFIERS, Content.LANGUAGES
+    facts = [column for column in columns_of(below)[: len(row)] if column.content in contents]
     # A first column without a name is an index, as pandas and R write it.
     return bool(facts) and all(
-        (row[c.place] or c.place == 0) and not LOOKS[c.kind](row[c.place]) for c in facts
+        (row[c.place] or c.place == 0) and not LOOKS[c.content](row[c.place]) for c in facts
     )

@@ -18,6 +18,7 @@ from cover_fast.files import StrPath
 MAX_LINE_BYTES = 1_000_000
 DEFAULT_ENCODING = "utf-8-sig"
 
+_BLOCK = 1 << 20
 _ODDITIES = {
     "\r": "a lone carriage return is read as a space",
     "\0": "a NUL is read as a space; if the file is UTF-16, pass --encoding utf-16-le",
@@ -26,12 +27,53 @@ _ODDITIES = {
 log = logging.getLogger(__name__)
 
 
+class TextFile:
+    """An open file, compressed file or `-`, whose faults are reported by its name and line."""
+
+    def __init__(self, path: StrPath, encoding: str, newline: str | None = "\n") -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding)
+        except LookupError:
+            raise ValueError(f"--encoding {encoding}: no such text encoding") from None
+        self._path = path
+        self._file = io.TextIOWrapper(open_bytes(path), encoding, newline=newline)
+
+    def parts(self) -> Iterator[str]:
+        """All of the text: each line with its ending, or a piece of a line that is too long."""
+        number = 1
+        try:
+            with self._file as file, naming_damage(self._path):
+                while part := file.readline(MAX_LINE_BYTES + 2):
+                    number += part[-1] == "\n"
+                    yield part
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):  # in bytes that begin in this line
+                number += error.object[: error.start].decode(error.encoding, "replace").count("\n")
+            raise self._undecodable(f"{name_of(self._path)}, line {number}") from None
+
+    def blocks(self) -> Iterator[str]:
+        """What `parts` has not yet read, in pieces whose number does not grow with the lines'."""
+        try:
+            with naming_damage(self._path):
+                while not self._file.closed and (block := self._file.read(_BLOCK)):
+                    yield block
+        except UnicodeError:
+            raise self._undecodable(name_of(self._path)) from None
+
+    def _undecodable(self, where: str) -> ValueError:
+        return ValueError(
+            f"{where}: not {self._file.encoding.removesuffix('-sig')} text. "
+            "Save the file as UTF-8; or, if every input is in one encoding, name that with "
+            "--encoding, such as latin-1, utf-16 or utf-16-le"
+        )
+
+
 def read_lines(path: StrPath, encoding: str = DEFAULT_ENCODING) -> Iterator[str]:
     """The lines of a file, a compressed file or `-`, without their endings. Only LF ends a line.
 
     The file is opened at once, and read as the lines are asked for.
     """
-    return as_lines(read_text(path, encoding), name_of(path))
+    return as_lines(TextFile(path, encoding).parts(), name_of(path))
 
 
 def read_parallel(paths: Sequence[StrPath], encoding: str) -> Iterator[tuple[str, ...]]:
@@ -50,20 +92,12 @@ def read_parallel(paths: Sequence[StrPath], encoding: str) -> Iterator[tuple[str
         yield row
 
 
-def read_text(path: StrPath, encoding: str, newline: str | None = "\n") -> Iterator[str]:
-    """All of the text, in parts: a line with its ending, or a piece of a line that is too long."""
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding)
-    except LookupError:
-        raise ValueError(f"--encoding {encoding}: no such text encoding") from None
-    return _parts(io.TextIOWrapper(open_bytes(path), encoding, newline=newline), path)
-
-
 def as_lines(parts: Iterable[str], name: str) -> Iterator[str]:
-    """The lines in what `read_text` yields."""
+    """The lines in what `TextFile.parts` yields."""
     unseen = dict(_ODDITIES)
     for number, line in enumerate(parts, start=1):
-        line = line.removesuffix("\n").removesuffix("\r")
+        # Where files were joined, a later line may start with a byte order mark.
+        line = line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
         if len(line) > MAX_LINE_BYTES // 4:
             check_size(line, f"{name}, line {number}")
         if "\r" in line or "\0" in line:
@@ -82,20 +116,3 @@ def open_output(path: StrPath) -> TextIO:
 def check_size(text: str, where: str) -> None:
     if len(text) > MAX_LINE_BYTES // 4 and len(text.encode()) > MAX_LINE_BYTES:
         raise ValueError(f"{where}: longer than the limit of 1 MB a line")
-
-
-def _parts(file: TextIO, path: StrPath) -> Iterator[str]:
-    number = 1
-    try:
-        with file, naming_damage(path):
-            while part := file.readline(MAX_LINE_BYTES + 2):
-                number += part[-1] == "\n"
-                yield part
-    except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):  # in a block of bytes that begins in this line
-            number += error.object[: error.start].decode(error.encoding, "replace").count("\n")
-        raise ValueError(
-            f"{name_of(path)}, line {number}: not {file.encoding.removesuffix('-sig')} text. "
-            "Convert the file; or, if every input is in one encoding, name that with --encoding, "
-            "such as latin-1, utf-16 or utf-16-le"
-        ) from None

@@ -7,16 +7,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from cover_fast.corpus.columns import (
-    MAX_COLUMNS,
-    Column,
-    Pair,
-    Reading,
-    choose,
-    reading,
-    take_sample,
-)
-from cover_fast.corpus.lines import as_lines, name_of, read_text
+from cover_fast.corpus.choice import choose, show, source_and_target, two_languages
+from cover_fast.corpus.columns import MAX_COLUMNS, Column, Pair, Reading, reading, take_sample
+from cover_fast.corpus.compression import inner_name
+from cover_fast.corpus.lines import TextFile, as_lines, name_of
+from cover_fast.corpus.names import is_label, is_language
 from cover_fast.files import StrPath
 
 MAX_ARRAY_BYTES = 250_000_000  # an array is held in memory whole
@@ -30,12 +25,15 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 
 
 def read_json(path: StrPath, encoding: str, languages: Sequence[str] | None) -> Reading:
-    parts, file = read_text(path, encoding), name_of(path)
+    text, file = TextFile(path, encoding), name_of(path)
+    parts = text.parts()
     head = take_sample(parts, len)
     is_array = _ARRAY.match(next((part for part in head if part.strip()), ""))
     where = f"{file}, {'item' if is_array else 'line'}"
-    parts = chain(head, parts)
-    records = _items(_whole(parts, path), file) if is_array else _lines(parts, file)
+    if is_array:
+        records = _items(_whole(chain(head, text.blocks()), path), file)
+    else:
+        records = _lines(chain(head, parts), file)
 
     sample = take_sample(records, lambda record: len(str(record)))
     filled = [record for record in sample if record is not None]
@@ -48,8 +46,27 @@ def read_json(path: StrPath, encoding: str, languages: Sequence[str] | None) -> 
         Column(place, [key], [_cell(record[key]) if key in record else None for record in filled])
         for place, key in enumerate(keys)
     ]
+    if len(filled) == 1 and languages is None:
+        is_listed = bool(is_array) or inner_name(path).suffix.lower() != ".json"
+        if not _is_one_pair(filled[0], columns, is_listed):
+            raise ValueError(
+                f"{file}: has one object, which may be a pair or hold many. {show(columns)}. "
+                "If it is a pair, give its two keys to --languages. Otherwise save its pairs as "
+                'an array, or one a line, in the form {"source": "Hi.", "target": "Hallo."}'
+            )
     sides = choose(columns, languages, file)
     return reading(_pairs(chain(sample, records), [keys[c.place] for c in sides], where), sides)
+
+
+def _is_one_pair(record: dict[str, Any], columns: list[Column], is_listed: bool) -> bool:
+    """A lone object may also map sources to their targets, or describe a list that it holds.
+
+    `is_listed` says that the file's form makes it one of a list: an array, or JSON Lines by name.
+    """
+    if any(isinstance(value, list) for value in record.values()) or not all(map(is_label, record)):
+        return False
+    text = [column for column in columns if not any(map(is_language, column.filled))]
+    return is_listed or 2 in (len(two_languages(text)), len(source_and_target(text)))
 
 
 def _lines(parts: Iterable[str], file: str) -> Iterator[Record]:
@@ -59,7 +76,7 @@ def _lines(parts: Iterable[str], file: str) -> Iterator[Record]:
         except (ValueError, RecursionError):
             raise ValueError(
                 f"{file}, line {number}: not a JSON object. A corpus in JSON has one on each "
-                "line, or is one array of them"
+                "line, or is one array of them, with nothing around it"
             ) from None
 
 

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
-from cover_fast.corpus.columns import Pair, Reading, choose, columns_of, reading, take_sample
+from cover_fast.corpus.choice import choose
+from cover_fast.corpus.columns import Pair, Reading, columns_of, reading, take_sample
 from cover_fast.corpus.headers import find_header
-from cover_fast.corpus.lines import as_lines, name_of, read_lines, read_text
+from cover_fast.corpus.lines import MAX_LINE_BYTES, TextFile, as_lines, name_of, read_lines
 from cover_fast.files import StrPath
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
@@ -28,10 +29,21 @@ def read_tsv(path: StrPath, encoding: str, languages: Sequence[str] | None) -> R
 
 
 def read_csv(path: StrPath, encoding: str, languages: Sequence[str] | None) -> Reading:
-    file = name_of(path)
-    lines = as_lines(read_text(path, encoding, newline=None), file)  # a CR ends a row on old Macs
+    lines, separator = _open_csv(path, encoding)
+    return _read(lines, separator, name_of(path), languages)
+
+
+def read_csv_rows(path: StrPath, encoding: str) -> Iterator[Row]:
+    lines, separator = _open_csv(path, encoding)
+    return _rows(lines, separator, name_of(path), None)
+
+
+def _open_csv(path: StrPath, encoding: str) -> tuple[Iterator[str], str]:
+    """Its lines and its separator."""
+    text = TextFile(path, encoding, newline=None)  # a CR ends a row on old Macs
+    lines = as_lines(text.parts(), name_of(path))
     sample = take_sample(lines, len)
-    return _read(chain(sample, lines), _separator(sample, file), file, languages)
+    return chain(sample, lines), _separator(sample, name_of(path))
 
 
 def _rows(
@@ -60,12 +72,23 @@ def _unquote(cell: str, is_quoted: bool) -> str:
 
 
 def _csv_rows(lines: Iterable[str], separator: str, file: str) -> Iterator[Row]:
-    ended = (f"{line}\n" for line in lines)
-    reader, number = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True), 1
+    number, size = 1, 0  # of the row that is being read
+
+    def limited() -> Iterator[str]:
+        nonlocal size
+        for line in lines:
+            if size + len(line) > MAX_LINE_BYTES:
+                raise ValueError(
+                    f"{file}, line {number}: starts a row that is longer than the limit of 1 MB"
+                )
+            size += len(line) + 1
+            yield f"{line}\n"
+
+    reader = csv.reader(limited(), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             yield number, cells
-            number = reader.line_num + 1
+            number, size = reader.line_num + 1, 0
     except csv.Error as error:
         raise ValueError(
             f"{file}, line {number}: not valid CSV ({error}). A cell that starts with a quote "
@@ -112,6 +135,7 @@ def _read(
     columns = columns_of(data, header)
     sides = choose(columns, languages, file) if len(columns) > 1 else columns_of([["", ""]])
     source, target = (column.place for column in sides)
+    names = {(row[source], row[target]) for row in header if len(row) > max(source, target)}
     width = max(map(len, header), default=0) or _commonest(map(len, data))
 
     def pairs() -> Iterator[Pair]:
@@ -126,8 +150,15 @@ def _read(
                 log.warning("%s; a tab within a sentence cuts it short", excess)
                 warned = True
             if len(cells) > source and len(cells) > target:
+                pair = cells[source], cells[target]
+                stripped = pair[0].strip(), pair[1].strip()
+                if stripped[::-1] in names and stripped not in names:
+                    raise ValueError(
+                        f"{file}, line {number}: repeats the header with its sides exchanged; "
+                        "give the files that were joined here the same order of columns"
+                    )
                 # Files that were joined repeat their header.
-                yield ("", "") if cells in header else (cells[source], cells[target])
+                yield ("", "") if stripped in names else pair
             elif any(map(str.strip, cells)):
                 raise ValueError(f"{file}, line {number}: {_lacks(separator, len(columns))}")
             else:
@@ -145,6 +176,7 @@ def _lacks(separator: str, columns: int) -> str:
     message = f"needs a source and a target, between {_SEPARATORS[separator]}"
     if columns < 2 and separator == "\t":
         return (
-            f"{message}; other forms are known by a name that ends in .csv, .json, .jsonl or .tmx"
+            f"{message}. In a word list such as `cat K AE1 T`, replace the spaces after each word "
+            "with a tab. Other forms are known by a name that ends in .csv, .json, .jsonl or .tmx"
         )
     return message

@@ -1,11 +1,13 @@
 """Pairs from a translation memory in TMX, read as a stream."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NoReturn
 from xml.parsers import expat
 
-from cover_fast.corpus.columns import Column, Pair, Reading, choose, reading, shortened, take_sample
+from cover_fast.corpus.choice import choose
+from cover_fast.corpus.columns import Column, Pair, Reading, reading, shortened, take_sample
 from cover_fast.corpus.compression import name_of, naming_damage, open_bytes
 from cover_fast.files import StrPath
 
@@ -15,6 +17,14 @@ _BLOCK, _MAX_UNIT_BYTES = 1 << 14, 4_000_000
 _UNKNOWN_ENCODING = expat.errors.codes[expat.errors.XML_ERROR_UNKNOWN_ENCODING]
 # What these hold is the original document's markup, and not text.
 _CODES = {"bpt", "ept", "it", "ph", "ut"}
+# Markup that stands between two words: a break or a block in HTML, Word's XML or RTF; white space.
+_GAP = re.compile(
+    r"</?(\w+:)?(br|cr|tab|line-break|hr|p|div|li|t[dhr]|h[1-6])(?![\w-])|\\(line|par|tab)\b"
+    r"|&(nbsp|#(9|10|13|160)|#x0*(9|a|d|a0));|^(\s|\\[nrt])+$",
+    re.IGNORECASE,
+)
+_GAP_TYPES = {"lb", "cb", "pb", "x-lb", "x-br", "x-tab"}  # breaks of a line, a column or a page
+_ANY_LANGUAGE = "*all*"
 
 
 def read_tmx(path: StrPath, encoding: str, languages: Sequence[str] | None) -> Reading:
@@ -22,7 +32,7 @@ def read_tmx(path: StrPath, encoding: str, languages: Sequence[str] | None) -> R
     parser = _Parser(path)
     units = parser.units()
     sample = take_sample(units, lambda unit: sum(map(len, unit.values())))
-    tags = _languages(sample, parser.source)
+    tags = _languages(sample, parser.source(is_needed=languages is None))
     if not tags:
         raise ValueError(f"{parser.file}: has no translation units (<tu>) of TMX")
     # A memory of many languages may come to those that are asked for only after the sample.
@@ -90,17 +100,32 @@ class _Parser:
 
     def __init__(self, path: StrPath) -> None:
         self.path, self.file = path, name_of(path)
-        self.source = ""  # the header's source language
+        self._default_source = ""  # the header's source language
+        self._sources: dict[str, None] = {}  # those of the units so far, in order
         self._done: list[Unit] = []
         self._unit: Unit = {}
         self._language = ""
         self._segment: list[str] | None = None
         self._codes = 0  # how many are open
+        self._markup: list[str] = []  # within them
+        self._in_gap = False  # whether markup has parted the text so far from what follows
         self._expat = parser = expat.ParserCreate()
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler = self._characters
         parser.EntityDeclHandler = parser.SkippedEntityHandler = self._refuse_entity
+
+    def source(self, is_needed: bool) -> str:
+        """The source language of the units so far. Where they differ, the header settles it."""
+        sources = [tag for tag in self._sources if tag not in ("", _ANY_LANGUAGE)]
+        if not sources or self._default_source in sources:
+            return self._default_source
+        if is_needed and len({*map(_base, sources)}) > 1:
+            raise ValueError(
+                f"{self.file}: its units have different source languages, {' and '.join(sources)}. "
+                "Give two languages to --languages, the source's first"
+            )
+        return sources[0]
 
     def units(self) -> Iterator[Unit]:
         unfinished = 0
@@ -128,18 +153,27 @@ class _Parser:
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         if self._segment is not None:
             self._codes += name in _CODES
+            self._in_gap |= attributes.get("type") in _GAP_TYPES or bool(_GAP.match(f"<{name}"))
         elif name == "seg":
             self._segment = []
+        elif name == "tu":
+            self._sources[_tag(attributes.get("srclang") or self._default_source)] = None
         elif name == "tuv":
             self._language = _tag(attributes.get("xml:lang") or attributes.get("lang", ""))
             if not self._language:
                 self._fail("a <tuv> needs its language, as xml:lang")
         elif name == "header":
-            self.source = _tag(attributes.get("srclang", ""))
+            self._default_source = _tag(attributes.get("srclang", ""))
 
     def _characters(self, text: str) -> None:
-        if self._segment is not None and not self._codes:
-            self._segment.append(text)
+        if self._segment is None:
+            return
+        if self._codes:
+            self._markup.append(text)
+            return
+        touches = bool(self._segment) and not (self._segment[-1][-1].isspace() or text[0].isspace())
+        self._segment.append(f" {text}" if self._in_gap and touches else text)
+        self._in_gap = False
 
     def _end(self, name: str) -> None:
         if self._segment is not None and name == "seg":
@@ -147,6 +181,8 @@ class _Parser:
             self._segment = None
         elif self._segment is not None:
             self._codes -= name in _CODES
+            self._in_gap |= bool(_GAP.search("".join(self._markup)))
+            self._markup.clear()
         elif name == "tu":
             self._done.append(self._unit)
             self._unit = {}

@@ -1,7 +1,9 @@
 import csv
 import gzip
 import io
+import itertools
 import json
+import sys
 import tracemalloc
 
 import pytest
@@ -143,6 +145,78 @@ def test_a_json_array_may_be_one_long_line_but_has_a_limit(tmp_path, monkeypatch
             ValueError, match=f"{name}: a JSON array is limited to 1 MB; JSON Lines"
         ):
             list(corpus(tmp_path, name, text))
+
+
+def test_the_limit_of_an_array_is_reached_without_a_step_for_each_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "MAX_ARRAY_BYTES", 5_000_000)
+    pairs, steps = corpus(tmp_path, "a.json.gz", "[" + "\n" * 6_000_000), itertools.count()
+    sys.setprofile(lambda *_: next(steps))
+    try:
+        with pytest.raises(ValueError, match="limited to 5 MB"):
+            list(pairs)
+    finally:
+        sys.setprofile(None)
+    assert next(steps) < 100_000
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "whole",
+    [
+        {"Hi.": "Hallo.", "Go.": "Geh."},
+        {"name": "mine", "description": "pairs", "data": [{"en": "Hi.", "de": "Hallo."}]},
+        {"source": "a book", "target": "learners", "pairs": [["Hi.", "Hallo."]]},
+        {"source": "en", "target": "de", "pairs": {"Hi.": "Hallo."}},
+        [{"Hi.": "Hallo.", "Go.": "Geh."}],
+    ],
+    ids=range(5),
+)
+def test_an_object_that_holds_the_pairs_is_not_taken_for_one(tmp_path, name, indent, whole):
+    with pytest.raises(ValueError, match=f"{name}.*(one object.*--languages|one on each line)"):
+        list(corpus(tmp_path, name, json.dumps(whole, indent=indent)))
+
+
+def test_a_lone_object_is_a_pair_if_its_keys_or_the_files_form_say_so(tmp_path):
+    named, words = '{"id": 1, "en": "cat", "de": "Katze"}', '{"cat": "Katze", "dog": "Hund"}'
+    assert list(corpus(tmp_path, "a.json", named)) == [("cat", "Katze")]
+    with pytest.raises(ValueError, match="one object"):
+        list(corpus(tmp_path, "a.json", words))
+    assert list(corpus(tmp_path, "a.json", words, languages=["cat", "dog"])) == [("Katze", "Hund")]
+    assert list(corpus(tmp_path, "a.jsonl", '{"q": "Hi.", "a": "Hallo."}')) == [("Hi.", "Hallo.")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "en,de\r\none,eins\r\n"),
+        ("a.csv", '"en";"de"\n"one";"eins"\n'),
+        ("a.csv", "en, de \none,eins\n"),
+        ("a.tsv", "id\ten\tde\n1\tone\teins\n"),
+        ("a.jsonl", '{"en": "one", "de": "eins"}\n'),
+    ],
+    ids=range(5),
+)
+def test_files_that_were_joined_with_their_marks_and_headers(tmp_path, name, text):
+    pairs = corpus(tmp_path, name, f"\ufeff{text}" * 2)
+    assert [pair for pair in pairs if any(pair)] == [("one", "eins")] * 2
+
+
+def test_joined_files_of_opposite_directions_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="line 3: repeats the header with its sides exchanged"):
+        list(corpus(tmp_path, "a.csv", "en,de\none,eins\nde,en\nzwei,two\n"))
+
+
+def test_a_row_of_many_lines_has_a_limit(tmp_path):
+    with pytest.raises(ValueError, match=r"line 2: starts a row that is longer than .* 1 MB"):
+        list(corpus(tmp_path, "a.csv", "en,de\n" + '"some words\n",' * 1_000_000))
+
+
+def test_a_word_list_without_tabs_is_told_how_to_get_them(tmp_path):
+    with pytest.raises(
+        ValueError, match=r"line 1: .*replace the spaces after each word with a tab"
+    ):
+        list(corpus(tmp_path, "a.dict", "cat K AE1 T\ndog D AO1 G\n"))
 
 
 def test_json_has_null_for_a_blank_and_numbers_as_they_are_written(tmp_path):

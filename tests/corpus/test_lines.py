@@ -33,8 +33,31 @@ def test_a_damaged_one_is_named(tmp_path, suffix, damage):
     path = tmp_path / f"a.{suffix}"
     data = zipped(path, {"a": CSV}).read_bytes()
     path.write_bytes(damage(MODULES[suffix].compress(data[:4] * 9) if suffix in MODULES else data))
-    with pytest.raises(ValueError, match=f"a.{suffix}: truncated or not a .{suffix} file"):
+    with pytest.raises(ValueError, match=f"a.{suffix}: damaged, truncated or not a .{suffix} file"):
         list(read_lines(path))
+
+
+@pytest.mark.parametrize("suffix", MODULES)
+@pytest.mark.parametrize("padding", [0, 4, 200_000])
+def test_every_stream_of_a_file_is_read(tmp_path, suffix, padding):
+    texts = ["one\ntw", "", "o\n" + "three\n" * 50_000]
+    streams = (MODULES[suffix].compress(text.encode()) + bytes(padding) for text in texts)
+    (path := tmp_path / f"a.{suffix}").write_bytes(b"".join(streams))
+    assert list(read_lines(path)) == "".join(texts).splitlines()
+
+
+@pytest.mark.parametrize("suffix", MODULES)
+def test_no_damage_to_a_later_stream_loses_rows(tmp_path, suffix):
+    stream, path = MODULES[suffix].compress(CSV.encode()), tmp_path / f"a.{suffix}"
+    flipped = [stream[:i] + bytes([stream[i] ^ 16]) + stream[i + 1 :] for i in range(len(stream))]
+    cut = [stream[:i] for i in range(1, len(stream))]
+    for rest in [*(damaged + stream for damaged in flipped), *cut, b"more text\n"]:
+        path.write_bytes(stream + rest)
+        try:
+            found = list(read_lines(path))
+        except ValueError as error:
+            found = str(error)
+        assert found == CSV.splitlines() * 3 or f"a.{suffix}" in found
 
 
 def test_a_zip_is_read_if_it_holds_one_file(tmp_path):

@@ -34,6 +34,48 @@ def test_a_memory_as_translators_tools_save_it(tmp_path, encoding):
     assert read(tmp_path, *units, languages=["en-GB", "de"])[2] == pairs[2]
 
 
+@pytest.mark.parametrize(
+    ("markup", "between"),
+    [
+        ("<ph>&lt;br/&gt;</ph>", " "),
+        (' <ph x="1">&lt;BR class="a"&gt;</ph>', " "),
+        ('<ph type="lb"/>', " "),
+        ("<ph>\\line </ph><ph>\\tab</ph>", " "),
+        ("<ut>&#10;</ut>", " "),
+        ("<ept>&lt;/li&gt;</ept><bpt>&lt;li&gt;</bpt>", " "),
+        ("<ph>&lt;w:br/&gt;</ph> ", " "),
+        ("<br/>", " "),
+        ("<bpt>&lt;b&gt;</bpt>", ""),
+        ("<bpt>&lt;pre&gt;</bpt>", ""),
+    ],
+)
+def test_markup_that_breaks_a_line_parts_its_words(tmp_path, markup, between):
+    found = read(tmp_path, unit(en=f"{markup}Open the{markup}door.{markup}", de="Öffne sie."))
+    assert found == [(f"Open the{between}door.", "Öffne sie.")]
+
+
+@pytest.mark.parametrize(
+    ("header", "sources", "first"),
+    [
+        ("*all*", ["en", "en-GB"], "one"),
+        ("*all*", [None, "en"], "one"),
+        ("de", ["en", "en"], "one"),
+        ("en", ["de", None], "one"),
+        ("*all*", [None, "*all*"], "eins"),
+        ("*all*", ["en", "de"], None),
+    ],
+)
+def test_a_unit_may_name_its_own_source(tmp_path, header, sources, first):
+    plain, head = unit(de="eins", en="one"), HEAD.replace("en-US", header)
+    units = [plain.replace("<tu>", f'<tu srclang="{x}">') if x else plain for x in sources]
+    assert read(tmp_path, *units, head=head, languages=["de", "en"]) == [("eins", "one")] * 2
+    if first is None:
+        with pytest.raises(ValueError, match=r"different source languages.*--languages"):
+            read(tmp_path, *units, head=head)
+    else:
+        assert [source for source, _ in read(tmp_path, *units, head=head)] == [first] * 2
+
+
 def test_variants_of_one_language_are_sides_if_a_unit_has_both(tmp_path):
     assert read(tmp_path, unit(en_GB="colour", en_US="color")) == [("color", "colour")]
 

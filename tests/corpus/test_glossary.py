@@ -1,0 +1,58 @@
+import pytest
+
+from cover_fast.corpus.glossary import read_glossary
+
+TERMS = {"station": "Bahnhof", "Smith, Inc.": "Smith AG"}
+TABS = "station\tBahnhof\nSmith, Inc.\tSmith AG\n"
+
+
+def read(tmp_path, name, text, encoding="utf-8"):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    return read_glossary(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", f"# Glossary in tab-separated format -*- coding: utf-8 -*-\n{TABS}#\n"),
+        ("a.tsv", f"en-US\tde-DE\tnotes\n{TABS}"),
+        ("a.tsv", f"# mine\nSource\tTarget\n{TABS}"),
+        ("a.csv", TABS),
+        ("a.csv", '\ufeffen,de\r\nstation,Bahnhof\r\n"Smith, Inc.",Smith AG\r\n'),
+        ("a.csv", "Term;Translation;Note\nstation;Bahnhof;m.\nSmith, Inc.;Smith AG;\n"),
+        ("a.csv", "Source term;Target term\nstation;Bahnhof\nSmith, Inc.;Smith AG\n"),
+        ("a.csv", '# my terms, of May\nstation,Bahnhof\n"Smith, Inc.",Smith AG\n'),
+    ],
+    ids=range(8),
+)
+def test_glossaries_as_their_tools_save_them(tmp_path, caplog, name, text):
+    assert read(tmp_path, name, text) == TERMS
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    "row", [("#tag", "#Marke"), ("source", "Quelle"), ("German", "Deutsch"), ("it", "es")], ids=str
+)
+def test_a_first_term_is_no_comment_and_no_header(tmp_path, caplog, row):
+    assert read(tmp_path, "a.tsv", "\t".join(row) + f"\n{TABS}") == dict([row]) | TERMS
+    assert ("is read as a term" in caplog.text) == (row[0] in ("German", "it"))
+
+
+def test_the_first_translation_is_kept_with_one_warning(tmp_path, caplog):
+    text = f"{TABS}station\tStation\nStation\tHalt\nstation\tBahnhof\n"
+    assert read(tmp_path, "a.tsv", text) == TERMS
+    [warning] = caplog.messages
+    assert "line 3: 'station' already has the translation 'Bahnhof', which is kept" in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding", "remedy"),
+    [
+        ("a.txt", TABS, "utf-16", "Save the file as UTF-8"),
+        ("a.txt", "station,Bahnhof\n", "utf-8", "a name that ends in .csv"),
+        ("a.tbx", "<martif/>", "utf-8", "export it as CSV"),
+    ],
+)
+def test_other_forms_get_a_remedy(tmp_path, name, text, encoding, remedy):
+    with pytest.raises(ValueError, match=f"{name}.*{remedy}"):
+        read(tmp_path, name, text, encoding)
