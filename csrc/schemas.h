@@ -5,9 +5,9 @@ namespace cover_fast {
 
 inline constexpr const char* kSharedSchemas[] = {
     "conv_layer(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, str activation, "
-    "bool keep_slope) -> (Tensor, Tensor)",
-    "conv_layer_backward(Tensor grad_y, Tensor slope, Tensor x, Tensor weight, Tensor? lengths) "
-    "-> (Tensor, Tensor, Tensor)",
+    "bool keep_slope, bool causal=False) -> (Tensor, Tensor)",
+    "conv_layer_backward(Tensor grad_y, Tensor slope, Tensor x, Tensor weight, Tensor? lengths, "
+    "bool causal=False) -> (Tensor, Tensor, Tensor)",
     "additive_attention(Tensor query, Tensor keys, Tensor values, Tensor v, Tensor? mask) "
     "-> (Tensor, Tensor)",
     "additive_attention_backward(Tensor grad_context, Tensor grad_weights, Tensor weights, "

@@ -28,6 +28,7 @@ def conv_stack(
     lengths: Tensor | Sequence[int] | None = None,
     *,
     activation: str = "relu",
+    causal: bool = False,
     backend: str | None = None,
 ) -> Tensor:
     """Applies `x = x + activation(conv1d(x, weight, bias))` once for each weight.
@@ -41,6 +42,7 @@ def conv_stack(
         biases: each [C].
         lengths: [B] integers from 0 to T, in any order, on any device. None means T for all.
         activation: `relu`, `tanh` or `sigmoid`.
+        causal: puts all the padding on the left, so that no output depends on a later input.
         backend: for this call, in place of the one in force (see `use_backend`).
 
     Returns:
@@ -64,36 +66,48 @@ def conv_stack(
                 width=weight.size(0),
                 taps=weight.size(2),
                 activation=activation,
+                causal=causal,
                 ragged=lengths is not None,
                 training=training,
             )
             if library is None:
-                x = reference.conv_layer(x, weight, bias, lengths, activation)
+                x = reference.conv_layer(x, weight, bias, lengths, activation, causal)
             else:
-                x, _ = library.conv_layer.default(x, weight, bias, lengths, activation, training)
+                kernel = library.conv_layer.default
+                x, _ = kernel(x, weight, bias, lengths, activation, training, causal)
     return x
 
 
 def packed_conv_stack(
-    x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor], lengths: Tensor, activation: str
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor],
+    lengths: Tensor,
+    activation: str,
+    *,
+    causal: bool = False,
 ) -> Tensor:
     """`conv_stack` on packed rows [N, C] (see `packing`), which only the CPU kernel takes."""
+    kernel = libraries.CPU.ops.conv_layer.default
     for weight, bias in zip(weights, biases, strict=True):
         if is_autocasting(x.device):
             weight, bias = weight.float(), bias.float()
         wanted = x.requires_grad or weight.requires_grad or bias.requires_grad
         training = wanted and torch.is_grad_enabled()
-        x, _ = libraries.CPU.ops.conv_layer.default(x, weight, bias, lengths, activation, training)
+        x, _ = kernel(x, weight, bias, lengths, activation, training, causal)
     return x
 
 
-def _reference(x: Tensor, weight: Tensor, bias: Tensor, lengths: Any, activation: str) -> Tensor:
+def _reference(
+    x: Tensor, weight: Tensor, bias: Tensor, lengths: Any, activation: str, causal: bool
+) -> Tensor:
     """On a padded batch or on packed rows."""
     if x.dim() == 3:
-        return reference.conv_layer(x, weight, bias, lengths, activation)
+        return reference.conv_layer(x, weight, bias, lengths, activation, causal)
     places = present(lengths)
     padded = x.new_zeros(*places.shape, x.size(1)).index_put((places,), x).transpose(0, 1)
-    return reference.conv_layer(padded, weight, bias, lengths, activation).transpose(0, 1)[places]
+    y = reference.conv_layer(padded, weight, bias, lengths, activation, causal)
+    return y.transpose(0, 1)[places]
 
 
 def _checked_tensors(
@@ -121,18 +135,26 @@ def register_rules(library: Any) -> None:
     The op's second result is the activation's slope, kept for the backward kernel on request.
     """
 
-    def fake(x: Tensor, weight: Tensor, bias: Tensor, lengths: Any, _: str, keep: bool) -> Any:
+    def fake(
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        lengths: Any,
+        _: str,
+        keep: bool,
+        causal: bool = False,
+    ) -> Any:
         check_one_device(x, weight, bias, lengths)
         return x.new_empty(x.shape), x.new_empty(x.shape if keep else 0)
 
     def fake_backward(
-        grad_y: Tensor, slope: Tensor, x: Tensor, weight: Tensor, lengths: Any
+        grad_y: Tensor, slope: Tensor, x: Tensor, weight: Tensor, lengths: Any, causal: bool = False
     ) -> Any:
         check_one_device(grad_y, slope, x, weight, lengths)
         return x.new_empty(x.shape), x.new_empty(weight.shape), x.new_empty(x.size(-1))
 
     def save(ctx: Any, inputs: Any, output: Any) -> None:
-        x, weight, bias, lengths, ctx.activation, _ = inputs
+        x, weight, bias, lengths, ctx.activation, _, ctx.causal = inputs
         ctx.save_for_backward(x, weight, bias, lengths, output[1])
         ctx.mark_non_differentiable(output[1])
         ctx.set_materialize_grads(False)
@@ -140,17 +162,18 @@ def register_rules(library: Any) -> None:
     def backward(ctx: Any, grad_y: Tensor | None, _: None) -> Any:
         x, weight, bias, lengths, slope = ctx.saved_tensors
         if grad_y is None:
-            return (None,) * 6
+            return (None,) * 7
         if torch.is_grad_enabled():
             grads = reference_gradients(
-                partial(_reference, lengths=lengths, activation=ctx.activation),
+                partial(_reference, lengths=lengths, activation=ctx.activation, causal=ctx.causal),
                 (x, weight, bias),
                 (grad_y,),
             )
         else:
             with without_autocast(x.device):
-                grads = library.conv_layer_backward.default(grad_y, slope, x, weight, lengths)
-        return *grads, None, None, None
+                kernel = library.conv_layer_backward.default
+                grads = kernel(grad_y, slope, x, weight, lengths, ctx.causal)
+        return *grads, None, None, None, None
 
     torch.library.register_fake(library.conv_layer.default, fake)
     torch.library.register_fake(library.conv_layer_backward.default, fake_backward)

@@ -26,14 +26,31 @@ def keep(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def conv_layer(
-    x: Tensor, weight: Tensor, bias: Tensor, lengths: Tensor | None, activation: str
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    lengths: Tensor | None,
+    activation: str,
+    causal: bool = False,
 ) -> Tensor:
     mask = None if lengths is None else length_mask(lengths, x.size(1))
     x = keep(x, mask)
     if x.size(1) == 0:  # conv1d refuses an empty signal
         return x @ weight[..., 0] + bias
-    sums = F.conv1d(x.transpose(1, 2), weight, bias, padding=weight.size(2) // 2).transpose(1, 2)
+    sums = _causal_sums(x, weight, bias) if causal else _centred_sums(x, weight, bias)
     return keep(x + ACTIVATIONS[activation](sums), mask)
+
+
+def _centred_sums(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.conv1d(x.transpose(1, 2), weight, bias, padding=weight.size(2) // 2).transpose(1, 2)
+
+
+def _causal_sums(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Not by conv1d, whose Fourier and Winograd methods leak later inputs through rounding."""
+    steps, taps = x.size(1), weight.size(2)
+    padded = F.pad(x, (0, 0, taps - 1, 0))
+    windows = torch.stack([padded[:, tap : tap + steps] for tap in range(taps)], dim=3)
+    return F.linear(windows.flatten(2), weight.flatten(1), bias)
 
 
 def additive_attention(

@@ -50,6 +50,7 @@ def conv_layer(
     width: int = 24,
     taps: int = 3,
     activation: str = "tanh",
+    causal: bool = False,
     ragged: bool = True,
     training: bool = True,
 ) -> Results:
@@ -60,12 +61,14 @@ def conv_layer(
         bias = torch.where(torch.arange(width, device=draw.device) % 3 == 2, -4, 4).to(x)
     if ops is reference:
         return _with_gradients(
-            lambda *inputs: ops.conv_layer(*inputs, lengths, activation),
+            lambda *inputs: ops.conv_layer(*inputs, lengths, activation, causal),
             (x, weight, bias),
             *[grad] * training,
         )
-    y, slope = ops.conv_layer(x, weight, bias, lengths, activation, training)
-    return y, *(ops.conv_layer_backward(grad, slope, x, weight, lengths) if training else ())
+    y, slope = ops.conv_layer(x, weight, bias, lengths, activation, training, causal)
+    if not training:
+        return [y]
+    return y, *ops.conv_layer_backward(grad, slope, x, weight, lengths, causal)
 
 
 def additive_attention(

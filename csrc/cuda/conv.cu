@@ -34,7 +34,7 @@ __global__ void gather(ConvShape conv, const T* x, T* windows) {
   const Place place(conv);
   if (place.channel >= conv.channels) return;
   for (int64_t tap = 0; tap < conv.taps; ++tap) {
-    const int64_t shift = tap - conv.taps / 2;
+    const int64_t shift = tap - conv.left_padding;
     windows[place.at * conv.taps + tap] =
         place.reaches(shift) ? x[place.at + shift * conv.channels] : T(0.f);
   }
@@ -78,7 +78,7 @@ __global__ void scatter(ConvShape conv, const T* grad_y, const float* grad_windo
   if (place.channel >= conv.channels) return;
   float sum = place.real() ? load(grad_y, place.at) : 0.f;
   for (int64_t tap = 0; tap < conv.taps; ++tap) {
-    const int64_t shift = conv.taps / 2 - tap;
+    const int64_t shift = conv.left_padding - tap;
     if (place.reaches(shift)) {
       sum += load(grad_windows, (place.at + shift * conv.channels) * conv.taps + tap);
     }

@@ -23,6 +23,7 @@ struct Call {
 // are the passes on either side of it. Whatever stands past a length is never read.
 struct ConvShape {
   int64_t batch, steps, channels, taps;
+  int64_t left_padding;    // how many positions of a window lie before its own
   const int64_t* lengths;  // [batch], clamped to 0..steps; or null
 };
 

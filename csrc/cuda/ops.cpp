@@ -79,9 +79,16 @@ class Scope : public Placement {
 };
 
 struct Conv : ConvArguments {
-  using ConvArguments::ConvArguments;
+  int64_t left_padding;
 
-  ConvShape shape() const { return {batch, steps, channels, taps, input<int64_t>(lengths)}; }
+  Conv(const Scope& on, const Tensor& any_x, const Tensor& any_weight,
+       const std::optional<Tensor>& any_lengths, bool causal)
+      : ConvArguments(on, any_x, any_weight, any_lengths),
+        left_padding(causal ? taps - 1 : taps / 2) {}
+
+  ConvShape shape() const {
+    return {batch, steps, channels, taps, left_padding, input<int64_t>(lengths)};
+  }
   Tensor matrix() const { return stable::view(weight, {channels, channels * taps}); }
 
   Tensor windows(const Scope& on) const {
@@ -93,9 +100,9 @@ struct Conv : ConvArguments {
 
 std::tuple<Tensor, Tensor> conv_layer(const Tensor& x, const Tensor& weight, const Tensor& any_bias,
                                       const std::optional<Tensor>& lengths,
-                                      const std::string& activation, bool keep_slope) {
+                                      const std::string& activation, bool keep_slope, bool causal) {
   const Scope on("x", x);
-  const Conv conv(on, x, weight, lengths);
+  const Conv conv(on, x, weight, lengths, causal);
   const Tensor bias = on.checked("bias", any_bias, {conv.channels});
   const Tensor sums = on.product(conv.windows(on), stable::transpose(conv.matrix(), 0, 1));
   const Tensor y = on.empty(x.sizes()), slope = keep_slope ? on.empty(x.sizes()) : on.empty({0});
@@ -108,9 +115,10 @@ std::tuple<Tensor, Tensor> conv_layer(const Tensor& x, const Tensor& weight, con
 std::tuple<Tensor, Tensor, Tensor> conv_layer_backward(const Tensor& any_grad_y,
                                                        const Tensor& any_slope, const Tensor& x,
                                                        const Tensor& weight,
-                                                       const std::optional<Tensor>& lengths) {
+                                                       const std::optional<Tensor>& lengths,
+                                                       bool causal) {
   const Scope on("x", x);
-  const Conv conv(on, x, weight, lengths);
+  const Conv conv(on, x, weight, lengths, causal);
   const Tensor grad_y = on.checked("grad_y", any_grad_y, x.sizes());
   const Tensor slope = on.checked("slope", any_slope, x.sizes());
   const Tensor grad_sums = on.empty({conv.batch * conv.steps, conv.channels});

@@ -21,6 +21,8 @@ struct ConvInputs {
   const float* weight;     // [channels out, channels in, taps]
   // If given, x is not padded but packed, as for the LSTM, and `lengths` never increase.
   const int64_t* step_rows = nullptr;
+  // A window ends at its position, and no later one changes the result, even by rounding.
+  bool causal = false;
 };
 
 // y = x + activation(conv(x) + bias), and zero past each length.

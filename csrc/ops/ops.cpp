@@ -22,7 +22,7 @@ struct ConvBatch : ConvArguments {
       : ConvBatch(any_x, any_weight, any_lengths,
                   any_x.defined() && any_x.dim() == 2 && any_lengths) {}
 
-  ConvInputs pointers() const {
+  ConvInputs pointers(bool causal) const {
     return {static_cast<int64_t>(sentence_lengths.size()),
             steps,
             channels,
@@ -30,7 +30,8 @@ struct ConvBatch : ConvArguments {
             sentence_lengths.data(),
             input<float>(x),
             input<float>(weight),
-            step_rows.empty() ? nullptr : step_rows.data()};
+            step_rows.empty() ? nullptr : step_rows.data(),
+            causal};
   }
 
  private:
@@ -59,12 +60,12 @@ AttentionInputs pointers(const AttentionArguments& args) {
 
 std::tuple<Tensor, Tensor> conv_layer(const Tensor& x, const Tensor& weight, const Tensor& any_bias,
                                       const std::optional<Tensor>& lengths,
-                                      const std::string& activation, bool keep_slope) {
+                                      const std::string& activation, bool keep_slope, bool causal) {
   const ConvBatch args(x, weight, lengths);
   const Tensor bias = kFloat.checked("bias", any_bias, {args.channels});
   const Tensor y = kFloat.empty(x.sizes());
   const Tensor slope = keep_slope ? kFloat.empty(x.sizes()) : kFloat.empty({0});
-  kernels().conv_forward({args.pointers(), input<float>(bias), parse_activation(activation),
+  kernels().conv_forward({args.pointers(causal), input<float>(bias), parse_activation(activation),
                           output<float>(y), keep_slope ? output<float>(slope) : nullptr});
   return {y, slope};
 }
@@ -72,13 +73,14 @@ std::tuple<Tensor, Tensor> conv_layer(const Tensor& x, const Tensor& weight, con
 std::tuple<Tensor, Tensor, Tensor> conv_layer_backward(const Tensor& any_grad_y,
                                                        const Tensor& any_slope, const Tensor& x,
                                                        const Tensor& weight,
-                                                       const std::optional<Tensor>& lengths) {
+                                                       const std::optional<Tensor>& lengths,
+                                                       bool causal) {
   const ConvBatch args(x, weight, lengths);
   const Tensor grad_y = kFloat.checked("grad_y", any_grad_y, x.sizes());
   const Tensor slope = kFloat.checked("slope", any_slope, x.sizes());
   const Tensor grad_x = kFloat.empty(x.sizes()), grad_weight = kFloat.empty(weight.sizes());
   const Tensor grad_bias = kFloat.empty({args.channels});
-  kernels().conv_backward({args.pointers(), input<float>(slope), input<float>(grad_y),
+  kernels().conv_backward({args.pointers(causal), input<float>(slope), input<float>(grad_y),
                            output<float>(grad_x), output<float>(grad_weight),
                            output<float>(grad_bias)});
   return {grad_x, grad_weight, grad_bias};

@@ -19,7 +19,7 @@ def arguments(target, op):
     known = {name: target.randn(*shape) for name, shape in shapes.items()}
     known["lengths"] = torch.tensor([4, 2], device=target.device)
     known["mask"] = torch.arange(4, device=target.device) < known["lengths"][:, None]
-    known |= {"activation": "tanh", "keep_slope": True, "query_only": False}
+    known |= {"activation": "tanh", "keep_slope": True, "query_only": False, "causal": True}
     schema = getattr(target.ops, op).default._schema
     return {argument.name: known[argument.name] for argument in schema.arguments}
 
@@ -58,6 +58,14 @@ def test_an_even_kernel_or_an_unknown_activation_is_refused(library):
         library.ops.conv_layer(**good | {"weight": good["weight"][..., :2]})
     with pytest.raises(REFUSAL, match=r"activation must be one of .* got 'gelu'"):
         library.ops.conv_layer(**good | {"activation": "gelu"})
+
+
+@pytest.mark.parametrize("op", OPS[:2])
+def test_a_convolution_is_centred_unless_it_is_told_otherwise(library, op):
+    *inputs, _ = arguments(library, op).values()
+    kernel = getattr(library.ops, op)
+    assert torch.equal(kernel(*inputs)[0], kernel(*inputs, False)[0])
+    assert not torch.equal(kernel(*inputs)[0], kernel(*inputs, True)[0])
 
 
 @pytest.mark.parametrize("op", OPS[:2])

@@ -11,12 +11,12 @@ from cover_fast.ops.triton import attention, conv, step
 
 _SCHEMAS = {
     conv.conv_layer: (
-        "(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, str activation, bool keep_slope)"
-        " -> (Tensor, Tensor)"
+        "(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, str activation, bool keep_slope,"
+        " bool causal=False) -> (Tensor, Tensor)"
     ),
     conv.conv_layer_backward: (
-        "(Tensor grad_y, Tensor slope, Tensor x, Tensor weight, Tensor? lengths)"
-        " -> (Tensor, Tensor, Tensor)"
+        "(Tensor grad_y, Tensor slope, Tensor x, Tensor weight, Tensor? lengths,"
+        " bool causal=False) -> (Tensor, Tensor, Tensor)"
     ),
     attention.additive_attention: (
         "(Tensor query, Tensor keys, Tensor values, Tensor v, Tensor? mask) -> (Tensor, Tensor)"

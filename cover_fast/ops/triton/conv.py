@@ -84,6 +84,7 @@ def _convolve(
     rows,
     CHANNELS: tl.constexpr,
     TAPS: tl.constexpr,
+    LEFT_PADDING: tl.constexpr,
     DIRECTION: tl.constexpr,  # -1 reverses the taps
     ACTIVATION: tl.constexpr,
     PRECISION: tl.constexpr,
@@ -99,7 +100,7 @@ def _convolve(
     sums = tl.zeros((TILE, TILE), tl.float32)
     for k in range(tl.where(row_tile * TILE < tl.load(real_count), TAPS * CHUNKS, 0)):
         tap, c = k // CHUNKS, span(k % CHUNKS, DEPTH)
-        shift = DIRECTION * (tap - TAPS // 2)
+        shift = DIRECTION * (tap - LEFT_PADDING)
         reached = (step + shift >= 0) & (step + shift < length) & (step < length)
         across, down = c[None, :], c[:, None]
         a = tl.load(x + (row + shift) * CHANNELS + across, reached & (across < CHANNELS), 0.0)
@@ -148,13 +149,14 @@ def _weight_gradient(
     real_count,
     CHANNELS: tl.constexpr,
     TAPS: tl.constexpr,
+    LEFT_PADDING: tl.constexpr,
     PRECISION: tl.constexpr,
     TILE: tl.constexpr,
     DEPTH: tl.constexpr,
 ):
     out_tile, in_tile, tap = program(TAPS, tl.cdiv(CHANNELS, TILE))
     out, c = span(out_tile, TILE), span(in_tile, TILE)[None, :]
-    shift, count = tap - TAPS // 2, tl.load(real_count)
+    shift, count = tap - LEFT_PADDING, tl.load(real_count)
 
     sums = tl.zeros((TILE, TILE), tl.float32)
     for tile in range(tl.cdiv(count, DEPTH)):
@@ -174,7 +176,7 @@ def _weight_gradient(
 class _Layer:
     """One call's checked arguments, its list of places, and the launches over them."""
 
-    def __init__(self, x: Tensor, weight: Tensor, lengths: Tensor | None) -> None:
+    def __init__(self, x: Tensor, weight: Tensor, lengths: Tensor | None, causal: bool) -> None:
         self.place = place = Placement.of("x", x)
         self.x = place.checked("x", x, "B", "T", "C")
         batch, steps, self.channels = x.shape
@@ -198,6 +200,7 @@ class _Layer:
         self.product: dict[str, Any] = {
             "CHANNELS": self.channels,
             "TAPS": taps,
+            "LEFT_PADDING": taps - 1 if causal else taps // 2,
             "PRECISION": precision,
             "TILE": self.tile,
             "DEPTH": 64 if fast else 32,
@@ -218,9 +221,10 @@ def conv_layer(
     lengths: Tensor | None,
     activation: str,
     keep_slope: bool,
+    causal: bool = False,
 ) -> tuple[Tensor, Tensor]:
     check_activation(activation)
-    layer = _Layer(x, weight, lengths)
+    layer = _Layer(x, weight, lengths, causal)
     place, x = layer.place, layer.x
     bias = place.checked("bias", bias, layer.channels)
     y, slope = place.empty(*x.shape), place.empty(*x.shape if keep_slope else [0])
@@ -231,9 +235,14 @@ def conv_layer(
 
 
 def conv_layer_backward(
-    grad_y: Tensor, slope: Tensor, x: Tensor, weight: Tensor, lengths: Tensor | None
+    grad_y: Tensor,
+    slope: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    lengths: Tensor | None,
+    causal: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    layer = _Layer(x, weight, lengths)
+    layer = _Layer(x, weight, lengths, causal)
     place, channels = layer.place, layer.channels
     grad_y = place.checked("grad_y", grad_y, *x.shape)
     slope = place.checked("slope", slope, *x.shape)

@@ -19,6 +19,11 @@ struct Place {
   }
 };
 
+// How many positions of a window lie before its own.
+inline int64_t left_padding(const ConvInputs& conv) {
+  return conv.causal ? conv.taps - 1 : conv.taps / 2;
+}
+
 // Every `stride`-th position of each sentence, in order.
 inline std::vector<Place> places(const ConvInputs& conv, int64_t stride) {
   std::vector<Place> found;

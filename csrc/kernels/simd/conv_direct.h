@@ -21,7 +21,7 @@ inline Matrix gather_windows(const ConvInputs& conv, const std::vector<Place>& r
   parallel_for(count, stride, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {
       for (int64_t tap = 0; tap < taps; ++tap) {
-        const int64_t shift = tap - taps / 2;
+        const int64_t shift = tap - left_padding(conv);
         float* to = out + r * stride + tap;
         if (rows[r].reaches(shift)) {
           const float* from = conv.x + rows[r].row(shift) * channels;
@@ -77,7 +77,7 @@ inline void backward(const ConvBackward& conv) {
       float* to = conv.grad_x + rows[r].row() * channels;
       std::copy_n(conv.grad_y + rows[r].row() * channels, channels, to);
       for (int64_t tap = 0; tap < taps; ++tap) {
-        const int64_t shift = taps / 2 - tap;
+        const int64_t shift = left_padding(conv) - tap;
         if (!rows[r].reaches(shift)) continue;
         const float* from = grad_windows + (r + shift) * depth + tap;
         for (int64_t c = 0; c < channels; ++c) to[c] += from[c * taps];
