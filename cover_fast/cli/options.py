@@ -1,12 +1,11 @@
 """What several commands share: options, and the way to standard output."""
 
 import json
-import os
-import sys
 from typing import Annotated
 
 from cover_fast.cli.parameters import Option
 from cover_fast.corpus.lines import STANDARD_STREAM, open_output
+from cover_fast.threads import MAX_THREADS, set_threads
 
 Encoding = Annotated[str, Option(help="The encoding of the input.")]
 Languages = Annotated[
@@ -21,18 +20,15 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _set_threads(_context: object, _option: object, count: int | None) -> int | None:
-    """The engine and torch both start from OMP_NUM_THREADS, so neither is imported for this."""
-    if count is None:
-        return None
-    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(count)
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(count)
+    set_threads(count)
     return count
 
 
 Threads = Annotated[
     int | None,
-    Option(min=1, max=1024, callback=_set_threads, help="CPU threads; by default one a core."),
+    Option(
+        min=1, max=MAX_THREADS, callback=_set_threads, help="CPU threads; by default one a core."
+    ),
 ]
 
 

@@ -2,8 +2,6 @@
 
 import functools
 import importlib
-import os
-import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -14,8 +12,7 @@ from cover_fast.decoding.options import Request, SearchOptions
 from cover_fast.settings import check_count
 from cover_fast.store.arrays import Array
 from cover_fast.store.shortlist import ShortlistArrays
-
-MAX_THREADS = 1024
+from cover_fast.threads import MAX_THREADS, default_threads
 
 
 @functools.cache
@@ -48,16 +45,6 @@ def serves(precision: str) -> bool:
 def check_threads(threads: int | None) -> None:
     if threads is not None:
         check_count("threads", threads, 1, MAX_THREADS)
-
-
-def default_threads() -> int:
-    # Another thread may be halfway through importing torch.
-    if of_torch := getattr(sys.modules.get("torch"), "get_num_threads", None):
-        return of_torch()
-    wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if wanted.isdecimal() and int(wanted):
-        return min(int(wanted), MAX_THREADS)
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class NativeSearch:

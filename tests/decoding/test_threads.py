@@ -15,7 +15,6 @@ from ops.harness import run_python
 from toy import END, NUMBER_MODEL, random_model, random_shortlist, random_sources
 
 from cover_fast import Engine, Shortlist
-from cover_fast.decoding import native
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -115,16 +114,6 @@ def test_one_callers_error_does_not_touch_the_others():
             with pytest.raises(ValueError, match="not finite"):
                 engine.score(good, [[5]])
     assert [other.result() for other in others] == [expected] * 6
-
-
-def test_the_default_threads(monkeypatch):
-    assert native.default_threads() == torch.get_num_threads()
-    monkeypatch.delitem(sys.modules, "torch")
-    monkeypatch.setenv("OMP_NUM_THREADS", "7,2")
-    assert native.default_threads() == 7
-    if sys.platform == "linux":
-        monkeypatch.setenv("OMP_NUM_THREADS", "")
-        assert native.default_threads() == len(os.sched_getaffinity(0))
 
 
 @pytest.mark.parametrize("threads", [0, -1, 1.5, 10**6])
