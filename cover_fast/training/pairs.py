@@ -1,5 +1,6 @@
 """A corpus as ids: tokenized once, and then read from a memory map."""
 
+import logging
 import random
 from array import array
 from collections import Counter
@@ -22,6 +23,8 @@ _SAMPLE_PAIRS, _SAMPLE_LINE = 500_000, 1000
 
 Encoded = tuple[Pair, list[int], list[int]]
 
+log = logging.getLogger(__name__)
+
 
 def sample_pairs(corpus: Corpus) -> list[Pair]:
     """It depends on the corpus alone."""
@@ -34,6 +37,19 @@ def sample_pairs(corpus: Corpus) -> list[Pair]:
     if not sample:
         raise ValueError(f"{corpus}: no pair has text on both sides")
     return sample
+
+
+def warn_of_whole_targets(sample: list[Pair], corpus: Corpus) -> None:
+    """For targets that are split at spaces. A model cannot write a token that it has never seen."""
+    whole = {target.strip() for _, target in sample if len(target.split()) == 1}
+    if len(whole) >= 0.7 * len(sample):  # homophones share a target
+        log.warning(
+            "%s: nearly every target, such as %r, is one token of its own, so the model can write "
+            "no new one. Put spaces between its phones or other parts, or pass "
+            "--target-tokenizer char",
+            corpus,
+            min(whole),
+        )
 
 
 def train_tokenizers(

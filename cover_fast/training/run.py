@@ -25,7 +25,13 @@ from cover_fast.training.folder import RunFolder, identity_of
 from cover_fast.training.learner import Learner
 from cover_fast.training.lexicon import build_shortlist
 from cover_fast.training.loop import Loop, deferred_signals
-from cover_fast.training.pairs import Encoder, Pairs, sample_pairs, train_tokenizers
+from cover_fast.training.pairs import (
+    Encoder,
+    Pairs,
+    sample_pairs,
+    train_tokenizers,
+    warn_of_whole_targets,
+)
 from cover_fast.training.reporter import Reporter
 from cover_fast.training.text_settings import text_settings, with_flags
 from cover_fast.training.validation import Validator
@@ -96,6 +102,8 @@ def _begin(config: TrainingConfig, corpus: Corpus, folder: RunFolder) -> ModelCo
     """Puts the tokenizers into the folder, and returns the architecture that fits them."""
     if config.init_from is None:
         model, sample = config.model_config(), sample_pairs(corpus)
+        if config.tokenizer_kinds()[1] == "word":
+            warn_of_whole_targets(sample, corpus)
         text = list(map(masked, sample)) if config.protect else sample
         tokenizers = train_tokenizers(text, config.tokenizer_kinds(), model, config.protect)
     else:

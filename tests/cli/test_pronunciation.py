@@ -37,3 +37,12 @@ def test_it_pronounces_georgian_and_korean_syllables_that_it_has_not_seen(run):
     run("translate", "words", "--model", "model", "--output", "found")
     scores = run("evaluate", "--reference", "phones", "found", "--metrics", "accuracy", "--json")
     assert json.loads(scores.out)["systems"]["found"]["accuracy"]["score"] > 90
+
+
+@pytest.mark.parametrize("space", ["", " "])
+def test_pronunciations_without_spaces_get_a_warning(run, space):
+    words = [a + b + c for a in "kbm" for b in "aio" for c in "tnp"]
+    write_tsv(Path("list.tsv"), [(word, f"/{space.join(word)}/") for word in words])
+    files = "--train", "list.tsv", "--valid", "list.tsv", "--output", "model"
+    result = run("train", "--config", RECIPE, *files, "--hidden-size", 8, "--max-steps", 1)
+    assert ("such as '/ban/', is one token of its own" in result.err) == (not space)
