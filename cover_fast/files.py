@@ -5,10 +5,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 StrPath = str | os.PathLike[str]
 
@@ -40,22 +36,6 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def write_tensors(
-    path: Path, tensors: "dict[str, Tensor]", metadata: dict[str, str] | None = None
-) -> None:
-    import safetensors.torch
-
-    dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as draft:
-        draft.touch()
-        mode = draft.stat().st_mode  # safetensors would leave the file readable by its owner alone
-        try:
-            safetensors.torch.save_file(dense, draft, metadata)
-        except safetensors.SafetensorError as error:
-            raise OSError(f"{path}: cannot be written: {error}") from None
-        draft.chmod(mode)
 
 
 def write_bytes(path: Path, data: bytes) -> None:

@@ -4,11 +4,12 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from toy import NUMBER_MODEL, number_run, random_model, write_tsv
+from toy import NUMBER_MODEL, SENTENCE_MODEL, number_run, random_model, write_tsv
 
 from cover_fast import Translator, load_model, save_model, train
 from cover_fast.config import PRESETS
 from cover_fast.corpus.pairs import Corpus
+from cover_fast.store import BUNDLED_MODEL, load_config, load_settings, load_tokenizers
 from cover_fast.store.shapes import weight_shapes
 from cover_fast.training.lexicon import add_shortlist
 
@@ -60,6 +61,67 @@ def test_a_file_that_is_missing_or_truncated_is_named(folder, name, kept):
         (folder / name).write_bytes(data[: int(kept * len(data))])
     with pytest.raises((ValueError, FileNotFoundError), match=name):
         Translator.load(folder, shortlist=True)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "shortlist.safetensors"])
+@pytest.mark.parametrize("damage", ["a zeroed quarter", "one bit"])
+def test_damaged_tensors_are_named(tmp_path, name, damage):
+    folder = shutil.copytree(BUNDLED_MODEL, tmp_path / "model")
+    data = bytearray((folder / name).read_bytes())
+    if damage == "one bit":
+        data[len(data) // 2] ^= 1
+    else:
+        data[-(len(data) // 4) :] = bytes(len(data) // 4)
+    (folder / name).write_bytes(data)
+    with pytest.raises(ValueError, match=f"{name}: damaged"):
+        Translator.load(folder, shortlist=True)
+
+
+def test_saved_weights_have_a_checksum_that_another_tool_may_drop(folder):
+    save_model(load_model(folder), folder)
+    path = folder / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(ValueError, match=r"model.safetensors: damaged"):
+        load_model(folder)
+    store_weights_as(folder, torch.float32)
+    assert Translator.load(folder).translate(["three five one"]) == ["drei fünf eins"]
+
+
+def test_a_damaged_checkpoint_is_not_resumed(tmp_path):
+    train(number_run(tmp_path, max_steps=1), quiet=True)
+    path = tmp_path / "run/training/checkpoint.safetensors"
+    path.write_bytes(path.read_bytes()[:-1000] + bytes(1000))
+    with pytest.raises(ValueError, match=r"checkpoint.safetensors: damaged"):
+        train(number_run(tmp_path, max_steps=2), quiet=True)
+
+
+def test_a_flipped_byte_anywhere_in_a_tokenizer_is_named(tmp_path):
+    folder = shutil.copytree(SENTENCE_MODEL, tmp_path / "model")
+    data, config = (folder / "source.model").read_bytes(), load_config(folder)
+    for place in [*range(0, 300, 7), *range(300, len(data), len(data) // 40)]:
+        flipped = data[:place] + bytes([data[place] ^ 0x80]) + data[place + 1 :]
+        (folder / "source.model").write_bytes(flipped)
+        with pytest.raises(ValueError, match=r"source.model: "):
+            load_tokenizers(folder, config)
+
+
+@pytest.mark.parametrize(
+    ("section", "name", "value"),
+    [
+        ("search", "bars_special", "false"),
+        ("search", "length_penalty", "1"),
+        ("search", "limit_ratio", None),
+        ("search", "min_length", True),
+        ("text", "split_sentences", 0),
+        ("checksums", "source", 7),
+    ],
+)
+def test_a_setting_of_the_wrong_type_is_named(tmp_path, section, name, value):
+    stored = json.loads((SENTENCE_MODEL / "config.json").read_text())
+    stored[section][name] = value
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    with pytest.raises(ValueError, match=f"config.json: .*{name} must be of type"):
+        load_settings(tmp_path)
 
 
 def swap_tokenizers(folder):

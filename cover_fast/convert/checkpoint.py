@@ -1,6 +1,7 @@
 """What a checkpoint of OpenNMT-py holds, whichever version wrote it."""
 
 import glob
+import re
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -27,6 +28,10 @@ _SUPPORTED: dict[str, tuple[tuple[Any, ...], str]] = {
     "lora_embedding": ((False,), "LoRA weights"),
 }
 
+_TOO_OLD = "was written by an OpenNMT-py older than 0.1, whose layout of 2017 cannot be converted"
+# Of the source embeddings, in those versions.
+_OLD_NAMES = re.compile(r"encoder\.(embeddings\.)?(emb_luts\.0|word_lut)\.weight")
+
 
 class Checkpoint(NamedTuple):
     """`weights` has those of the output layer too, as generator.weight and generator.bias."""
@@ -43,6 +48,8 @@ class Checkpoint(NamedTuple):
         options = vars(stored["opt"])
         _check_supported(options)
         weights = _embedded_weights(stored) if "model" in stored else _weights_beside(path)
+        if any(map(_OLD_NAMES.fullmatch, weights)):
+            raise ValueError(_TOO_OLD)
         if any(".emb_luts.1." in name for name in weights):
             raise ValueError("has word features, which cover_fast does not support")
         return cls(options, weights, stored["vocab"])
@@ -55,6 +62,8 @@ def _check_parts(stored: object) -> None:
         raise ValueError(
             "a bare state dict, without the options and vocabularies of an OpenNMT-py checkpoint"
         )
+    if "dicts" in stored and "opt" in stored:  # its vocabularies, before torchtext
+        raise ValueError(_TOO_OLD)
     if "vocab" not in stored or not isinstance(stored.get("opt"), StandIn):
         keys = ", ".join(map(str, list(stored)[:8])) or "nothing"
         raise ValueError(

@@ -11,8 +11,9 @@ from cover_fast.config import ModelConfig
 from cover_fast.convert.checkpoint import Checkpoint
 from cover_fast.convert.vocabularies import Side, has_end_suffix, read_source, read_target
 from cover_fast.convert.weights import convert_weights
-from cover_fast.files import remove, write_tensors
+from cover_fast.files import remove
 from cover_fast.settings import SearchSettings, Settings, TextSettings
+from cover_fast.store.arrays import write_tensors
 from cover_fast.store.sides import checksums_of
 from cover_fast.text.tokenizer import Tokenizers
 from cover_fast.text.vocabulary import Vocabulary
@@ -78,13 +79,15 @@ def _search_settings(checkpoint: Checkpoint) -> SearchSettings:
 
 
 def _vocabulary(side: Side, subwords: Path | None, name: str) -> Vocabulary:
-    if subwords is None:
-        return Vocabulary(side.reordered(), ends=side.ends)
+    model = None if subwords is None else subwords.read_bytes()
     try:
-        vocabulary = Vocabulary(side.reordered(), subwords=subwords.read_bytes(), ends=side.ends)
-    except RuntimeError:
-        raise ValueError(f"{subwords}: truncated or not a sentencepiece model") from None
-    if (share := vocabulary.share_of_subwords()) < 0.5:
+        vocabulary = Vocabulary(
+            side.reordered(), subwords=model, ends=side.ends, shadowed=side.shadowed()
+        )
+        share = 1.0 if model is None else vocabulary.share_of_subwords()
+    except (RuntimeError, UnicodeError):
+        raise ValueError(f"{subwords}: damaged, truncated or not a sentencepiece model") from None
+    if share < 0.5:
         raise ValueError(
             f"{subwords}: has only {share:.0%} of the checkpoint's {name} tokens, "
             f"so it is not the sentencepiece model that split the {name} text"

@@ -3,11 +3,14 @@
 import pickletools
 import re
 import warnings
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
+
+_UNREADABLE = "truncated, or not a checkpoint as torch.save writes it"
 
 
 class StandIn:
@@ -31,6 +34,7 @@ _NAMES = {
     "argparse": "Namespace",
     "builtins": "dict getattr int",  # the factories of defaultdicts
     "functools": "partial",
+    "onmt.Dict": "Dict",
     "onmt.Optim": "Optim MultipleOptimizer",
     "onmt.inputters.inputter": "AlignField _feature_tokenize make_src make_tgt parse_align_idx",
     "onmt.inputters.text_dataset": "TextMultiField _feature_tokenize",
@@ -56,6 +60,7 @@ def load_checkpoint(path: Path) -> Any:
         warnings.catch_warnings(action="ignore"),
         torch.serialization.safe_globals(_STAND_INS),
     ):
+        _check_archive(file)
         try:
             return torch.load(file, map_location="cpu", weights_only=True)
         except MemoryError:
@@ -67,7 +72,24 @@ def load_checkpoint(path: Path) -> Any:
                 raise ValueError(
                     f"names {name!r}, which is no part of an OpenNMT-py text model; nothing was run"
                 ) from None
-            raise ValueError("truncated, or not a checkpoint as torch.save writes it") from None
+            raise ValueError(_UNREADABLE) from None
+
+
+def _check_archive(file: BinaryIO) -> None:
+    """Torch writes a checksum for each record of its zip file, and never compares them.
+
+    It can be told to write zeros instead, and the format before torch 1.6 has none.
+    """
+    if file.read(2) == b"PK":
+        try:
+            with zipfile.ZipFile(file) as archive:
+                has_checksums = any(record.CRC for record in archive.infolist())
+                damaged = archive.testzip() if has_checksums else None
+        except Exception:  # a damaged archive can fail in any way
+            raise ValueError(_UNREADABLE) from None
+        if damaged:
+            raise ValueError(f"damaged: its record {damaged!r} does not match its checksum")
+    file.seek(0)
 
 
 def _first_name(file: BinaryIO) -> str | None:

@@ -35,10 +35,7 @@ def convert_weights(
     """A model that computes what the checkpoint's does, and its state dict."""
     theirs = _Weights(checkpoint.weights)
     for name, weight in theirs.items():
-        if not isinstance(weight, Tensor) or not weight.is_floating_point() or weight.is_sparse:
-            raise ValueError(f"its {name} is not a tensor of floating-point numbers")
-        if not weight.isfinite().all():
-            raise ValueError(f"its {name} holds NaN or infinity")
+        _check_weight(name, weight)
     try:
         config = _config(checkpoint, theirs, source, target)
         ours = _encoder(theirs, config, source) | _decoder(theirs, config, target)
@@ -51,6 +48,19 @@ def convert_weights(
         if name not in ours or list(ours[name].shape) != shape:
             raise ValueError(f"the shapes of its weights do not fit together (at {name})")
     return config, ours
+
+
+def _check_weight(name: str, weight: object) -> None:
+    if not isinstance(weight, Tensor) or not weight.is_floating_point():
+        raise ValueError(f"its {name} is not a tensor of floating-point numbers")
+    if weight.is_meta:
+        raise ValueError(f"its {name} is a meta tensor, which has a shape but no values")
+    if weight.is_nested or weight.layout != torch.strided:
+        raise ValueError(f"its {name} is not a dense tensor")
+    if weight.dim() == 0:
+        raise ValueError(f"its {name} is a single number, and not a vector or a matrix")
+    if not weight.float().isfinite().all():
+        raise ValueError(f"its {name} holds NaN or infinity")
 
 
 def _config(checkpoint: Checkpoint, theirs: _Weights, source: Side, target: Side) -> ModelConfig:

@@ -1,7 +1,16 @@
-"""Stored tensors as plain buffers, so that reading them needs neither torch nor NumPy."""
+"""Stored tensors as plain buffers, so that reading them needs neither torch nor NumPy.
 
+A file's metadata has the CRC-32 of its tensors' bytes, in the order of their names. It is there,
+and not in `config.json`, so that a file which another tool has written has none, and still loads.
+"""
+
+import json
+import zlib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from cover_fast.files import replacing
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -9,6 +18,8 @@ if TYPE_CHECKING:
 # By their names in safetensors, with their names in torch.
 FLOAT_TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16", "F64": "float64"}
 ID_TYPES = {"I32": "int32", "I64": "int64"}
+
+_CHECKSUM = "cover_fast.crc32"
 
 
 class Array(NamedTuple):
@@ -41,7 +52,59 @@ class Array(NamedTuple):
 def read_arrays(path: Path) -> dict[str, Array]:
     from safetensors import SafetensorError, deserialize
 
+    content = path.read_bytes()
     try:
-        return {name: Array(**stored) for name, stored in deserialize(path.read_bytes())}
+        arrays = {name: Array(**stored) for name, stored in deserialize(content)}
     except SafetensorError as error:
         raise ValueError(f"{path}: truncated or not a safetensors file ({error})") from None
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    _verify(path, header.get("__metadata__"), (arrays[name].data for name in sorted(arrays)))
+    return arrays
+
+
+def verify_tensors(path: Path) -> None:
+    """Compares the checksum as `read_arrays` does, but holds one tensor at a time."""
+    from safetensors import safe_open
+
+    with safe_open(path, framework="pt") as file:
+        tensors = map(file.get_tensor, sorted(file.keys()))
+        _verify(path, file.metadata(), map(_bytes_of, tensors))
+
+
+def write_tensors(
+    path: Path, tensors: "dict[str, Tensor]", metadata: dict[str, str] | None = None
+) -> None:
+    import safetensors.torch
+
+    dense = {name: tensors[name].detach().cpu().contiguous() for name in sorted(tensors)}
+    metadata = (metadata or {}) | {_CHECKSUM: _checksum(map(_bytes_of, dense.values()))}
+    with replacing(path) as draft:
+        draft.touch()
+        mode = draft.stat().st_mode  # safetensors would leave the file readable by its owner alone
+        try:
+            safetensors.torch.save_file(dense, draft, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"{path}: cannot be written: {error}") from None
+        draft.chmod(mode)
+
+
+def _verify(path: Path, metadata: Mapping[str, str] | None, buffers: Iterable[Any]) -> None:
+    recorded = (metadata or {}).get(_CHECKSUM)
+    if recorded is not None and recorded != _checksum(buffers):
+        raise ValueError(
+            f"{path}: damaged: its tensors do not match their checksum. Copy it again. "
+            f"If they were changed on purpose, save it without {_CHECKSUM} in its metadata"
+        )
+
+
+def _checksum(buffers: Iterable[Any]) -> str:
+    value = 0
+    for buffer in buffers:
+        value = zlib.crc32(buffer, value)
+    return f"{value:08x}"
+
+
+def _bytes_of(tensor: "Tensor") -> Any:
+    import torch
+
+    return tensor.flatten().view(torch.uint8).numpy() if tensor.numel() else b""

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
 from cover_fast.config import ModelConfig
 from cover_fast.corpus.lines import read_lines
-from cover_fast.files import StrPath, remove, write_bytes, write_tensors
+from cover_fast.files import StrPath, remove, write_bytes
 from cover_fast.settings import Checksums, SearchSettings, Settings, TextSettings
-from cover_fast.store.arrays import FLOAT_TYPES, Array, read_arrays
+from cover_fast.store.arrays import FLOAT_TYPES, Array, read_arrays, write_tensors
 from cover_fast.store.shapes import weight_shapes
 from cover_fast.store.shortlist import Shortlist, ShortlistArrays
 from cover_fast.store.sides import checksums_of, look_swapped
@@ -124,7 +124,7 @@ def _read_config(folder: StrPath) -> tuple[Path, dict[str, Any]]:
     _require(path)
     try:
         stored = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: not valid JSON ({error})") from None
     check_version(path, stored, FORMAT_VERSION)
     return path, stored
@@ -132,9 +132,20 @@ def _read_config(folder: StrPath) -> tuple[Path, dict[str, Any]]:
 
 def _section(path: Path, stored: dict[str, Any], name: str, kind: type, default: object) -> Any:
     try:
-        return kind(**stored.get(name, default))
+        values = {**stored.get(name, default)}
+        _check_types(values, get_type_hints(kind))
+        return kind(**values)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: not a valid {name} config ({error})") from None
+
+
+def _check_types(values: dict[str, Any], types: dict[str, Any]) -> None:
+    """A file that was edited by hand may say "false", which Python would take for true."""
+    for name in sorted(values.keys() & types.keys()):
+        allowed = get_args(types[name]) or (types[name],)
+        found = type(values[name])
+        if found not in allowed and not (found is int and float in allowed):
+            raise ValueError(f"{name} must be of type {allowed[0].__name__}, got {values[name]!r}")
 
 
 def check_version(path: Path, stored: object, newest: int) -> None:
@@ -188,8 +199,8 @@ def _check_sides(folder: Path, tokenizers: Tokenizers) -> None:
     for side, name in ("source", source), ("target", target):
         if getattr(stored, side) not in (None, getattr(found, side)):
             raise ValueError(
-                f"{folder / name}: is not the tokenizer that the model was trained with, "
-                f"by the checksums in {CONFIG}"
+                f"{folder / name}: is not the tokenizer that the model was trained with, or is "
+                f"damaged, by the checksums in {CONFIG}"
             )
 
 
@@ -203,8 +214,8 @@ def _load_tokenizer(folder: Path, side: int, size: int) -> BaseTokenizer:
             tokenizer = Tokenizer(model.read_bytes(), is_source=side == 0)
         else:
             tokenizer = Vocabulary.load(vocabulary, model)
-    except RuntimeError:
-        raise ValueError(f"{model}: truncated or not a sentencepiece model") from None
+    except (RuntimeError, UnicodeError):
+        raise ValueError(f"{model}: damaged, truncated or not a sentencepiece model") from None
     if len(tokenizer) != size:
         raise ValueError(f"{path}: has {len(tokenizer)} tokens, but {CONFIG} says {size}")
     return tokenizer

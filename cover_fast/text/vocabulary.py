@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from types import NoneType
 from typing import Self
 
 import sentencepiece
@@ -19,13 +20,20 @@ class Vocabulary(BaseTokenizer):
         tokens: by id. `None` stands for a special token that the model never had.
         subwords: a serialized sentencepiece model. Its own ids play no part.
         ends: whether the model expects the end token after a source.
+        shadowed: ids that no text is read as, since their token is also listed under another.
     """
 
     def __init__(
-        self, tokens: Sequence[str | None], *, subwords: bytes | None = None, ends: bool = False
+        self,
+        tokens: Sequence[str | None],
+        *,
+        subwords: bytes | None = None,
+        ends: bool = False,
+        shadowed: Iterable[int] = (),
     ) -> None:
         self.tokens, self.subwords, self.ends = list(tokens), subwords, ends
-        self._ids = {token: i for i, token in enumerate(tokens) if token is not None}
+        self.shadowed = set(shadowed)
+        self._ids = {x: i for i, x in enumerate(tokens) if x is not None and i not in self.shadowed}
         self._model = None
         if subwords is not None:
             self._model = sentencepiece.SentencePieceProcessor()
@@ -38,15 +46,22 @@ class Vocabulary(BaseTokenizer):
             stored = json.loads(path.read_bytes())
         except ValueError as error:
             raise ValueError(f"{path}: not valid JSON ({error})") from None
-        match stored:
-            case {"subwords": bool(split), "end_token": bool(ends), "tokens": list(tokens)} if all(
-                isinstance(token, str | None) for token in tokens
-            ):
-                return cls(tokens, subwords=subwords.read_bytes() if split else None, ends=ends)
+        match {"shadowed": []} | stored if isinstance(stored, dict) else None:
+            case {
+                "subwords": bool(split),
+                "end_token": bool(ends),
+                "tokens": list(tokens),
+                "shadowed": list(shadowed),
+            } if {*map(type, tokens)} <= {str, NoneType} and {*map(type, shadowed)} <= {int}:
+                model = subwords.read_bytes() if split else None
+                return cls(tokens, subwords=model, ends=ends, shadowed=shadowed)
         raise ValueError(f"{path}: not a vocabulary, which has subwords, end_token and tokens")
 
     def __bytes__(self) -> bytes:
-        stored = {"subwords": bool(self.subwords), "end_token": self.ends, "tokens": self.tokens}
+        stored: dict[str, object] = {"subwords": bool(self.subwords), "end_token": self.ends}
+        stored["tokens"] = self.tokens
+        if self.shadowed:
+            stored["shadowed"] = sorted(self.shadowed)
         return f"{json.dumps(stored, indent=0, ensure_ascii=False)}\n".encode()
 
     def __len__(self) -> int:

@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from cover_fast.config import ModelConfig
-from cover_fast.files import write_tensors
 from cover_fast.store import check_version
+from cover_fast.store.arrays import verify_tensors, write_tensors
 from cover_fast.training.config import TrainingConfig
 
 FORMAT_VERSION = 2
@@ -83,6 +83,7 @@ def _identity_from_version_1(identity: dict[str, Any]) -> dict[str, Any]:
 @torch.no_grad()
 def restore(path: Path, tensors: dict[str, Tensor]) -> None:
     """Fills `tensors` in place."""
+    verify_tensors(path)
     with safe_open(path, framework="pt") as file:
         names = set(file.keys())
         for name, tensor in tensors.items():

@@ -184,11 +184,49 @@ def test_what_we_cannot_run_is_refused_by_name(stored, refusal, option, value, n
         (EMBEDDING, torch.ones(5, 12), "5 rows of weights for 16 tokens"),
         (EMBEDDING, torch.full((12, 12), torch.nan), "holds NaN"),
         (EMBEDDING, "text", "not a tensor"),
+        ("decoder.attn.linear_in.weight", torch.tensor(1.0), "a single number"),
+        (EMBEDDING, torch.ones(16, 12, device="meta"), "a meta tensor"),
+        (EMBEDDING, torch.ones(16, 12).to_sparse(), "not a dense tensor"),
+        (EMBEDDING, torch.full((16, 12), 1e300, dtype=torch.float64), "infinity"),
+        ("encoder.embeddings.emb_luts.0.weight", torch.ones(16, 12), "older than 0.1"),
     ],
 )
 def test_weights_that_make_no_model_are_refused(stored, refusal, name, weight, cause):
     stored["model"] = {k: x for k, x in (stored["model"] | {name: weight}).items() if x is not None}
     assert cause in refusal(stored)
+
+
+def test_a_flipped_byte_in_a_weight_is_refused(stored, refusal):
+    whole = bytearray((OPENNMT / "default.pt").read_bytes())
+    whole[whole.index(stored["model"][EMBEDDING].numpy().tobytes()) + 100] ^= 1
+    assert "does not match its checksum" in refusal(bytes(whole))
+
+
+def test_a_checkpoint_that_was_saved_without_checksums(stored, converted, tmp_path):
+    torch.serialization.set_crc32_options(False)
+    try:
+        folder = converted(stored)
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert_is_the_default_model(folder, tmp_path)
+
+
+@pytest.mark.parametrize("token", ["</s>", "<s>", "<blank>", "<unk>", "word"])
+@pytest.mark.parametrize("is_last", [True, False])
+def test_a_token_that_is_listed_twice_has_the_id_that_stoi_gave_it(
+    stored, converted, foreign, token, is_last
+):
+    itos = stored["vocab"]["tgt"]
+    itos[5], itos[9] = "word", token
+    used = 9 if is_last else itos.index(token)
+    stoi = collections.defaultdict(int, {x: i for i, x in enumerate(itos)} | {token: used})
+    stored["vocab"]["tgt"] = foreign("torchtext.vocab.Vocab", itos=itos, stoi=stoi)
+    folder = converted(stored)
+    rows = store.load_model(folder).decoder.output_weight
+    target = store.load_tokenizers(folder, store.load_config(folder)).target
+    read, unknown = target.encode(f"{token} unheard-of")
+    assert torch.equal(rows[[read, unknown]], stored["generator"]["weight"][[used, 0]])
+    assert read == {"</s>": END, "<s>": START, "<blank>": PAD}.get(token, read)
 
 
 def test_other_files_are_refused_with_their_cause(stored, refusal, foreign):
@@ -199,6 +237,8 @@ def test_other_files_are_refused_with_their_cause(stored, refusal, foreign):
     fairseq = {"args": argparse.Namespace(), "model": stored["model"]}
     assert "not an OpenNMT-py checkpoint, which has opt and vocab: it has args" in refusal(fairseq)
     assert "names 'omegaconf.DictConfig'" in refusal({"cfg": foreign("omegaconf.DictConfig")})
+    oldest = {"opt": stored["opt"], "dicts": {"src": foreign("onmt.Dict.Dict")}}
+    assert "older than 0.1" in refusal(oldest)
     assert "it holds a Tensor" in refusal(torch.ones(2))
     assert "no src vocabulary" in refusal(stored | {"vocab": 7})
     assert "no model.00.safetensors" in refusal({"opt": stored["opt"], "vocab": stored["vocab"]})
