@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 NATIVE := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: install demo test test-slow lint format sanitize benchmark clean
+.PHONY: install demo test test-slow lint format sanitize benchmark wheel clean
 
 install: .venv/dev
 
@@ -37,8 +37,11 @@ sanitize: install
 benchmark: install
 	$(BIN)/pytest benchmarks/
 
+wheel:
+	PYTHON=$(PYTHON) scripts/build_wheel.sh
+
 clean:
-	rm -rf .venv build cover_fast/*.so *.egg-info
+	rm -rf .venv build dist cover_fast/*.so *.egg-info
 
 # The build's tools go into .venv, because an isolated build would download a second torch.
 .venv/tools: constraints.txt

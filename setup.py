@@ -1,7 +1,8 @@
 """Builds the kernels. The package's metadata is in pyproject.toml.
 
 CXX, CXXFLAGS, LDFLAGS, MAX_JOBS, CUDA_HOME and TORCH_CUDA_ARCH_LIST have their usual meanings.
-COVER_FAST_BUILD_CUDA=0 leaves the CUDA kernels out.
+COVER_FAST_BUILD_CUDA=0 leaves the CUDA kernels out. COVER_FAST_RUNTIME_ONLY=1 builds the engine
+alone, and needs no torch to build or to run.
 """
 
 import os
@@ -15,10 +16,29 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pybind11
-import torch
+from pybind11.setup_helpers import ParallelCompile
 from setuptools import Extension, setup
-from torch.utils import cpp_extension
 
+RUNTIME_ONLY = os.environ.get("COVER_FAST_RUNTIME_ONLY") == "1"
+if RUNTIME_ONLY:
+    from setuptools.command.build_ext import build_ext as BuildExtension
+else:
+    import torch
+    from torch.utils.cpp_extension import BuildExtension, include_paths, library_paths
+
+# All but torch, so that adding it is enough to make every command work.
+DEPENDENCIES = [
+    "click>=8.2",
+    "filelock>=3.12",
+    "numpy",
+    "rapidfuzz>=3",
+    "rich>=13",
+    "sacrebleu>=2.4",
+    "safetensors>=0.4",
+    "sentencepiece>=0.2",
+    "sentencex>=1.0",
+    "tabulate>=0.9",
+]
 # Only LibTorch's stable ABI as of 2.10 is used, so one binary runs under every later torch.
 STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 CXX_FLAGS = ["-O3", "-g0", "-Wall", "-Wextra", "-ffp-contract=fast"]
@@ -38,7 +58,7 @@ def files(folder: str, *patterns: str) -> list[str]:
 def extension(name: str, sources: list[str], *flags: str, with_torch: bool = True) -> Extension:
     # As system headers, so that warnings are about our code alone. pybind11 comes first, since the
     # copy in torch 2.11 refuses to compile beside the stable ABI.
-    folders = [pybind11.get_include(), *cpp_extension.include_paths() * with_torch]
+    folders = [pybind11.get_include(), *(include_paths() if with_torch else [])]
     headers = [f"-isystem{folder}" for folder in folders]
     user_flags = shlex.split(os.environ.get("CXXFLAGS", ""))
     return Extension(
@@ -46,24 +66,31 @@ def extension(name: str, sources: list[str], *flags: str, with_torch: bool = Tru
         [file for folder in sources for file in files(f"csrc/{folder}", "*.cpp")],
         depends=files("csrc", "*.h"),
         include_dirs=[str(Path("csrc").resolve())],
-        library_dirs=cpp_extension.library_paths() if with_torch else [],
+        library_dirs=library_paths() if with_torch else [],
         libraries=["torch_cpu" if with_torch else "pthread"],
         extra_compile_args=[*CXX_FLAGS, "-fvisibility=hidden", *headers, *flags, *user_flags],
         language="c++",
     )
 
 
+def engine(*flags: str) -> Extension:
+    return extension("engine", [*SHARED, "engine"], *flags, with_torch=False)
+
+
+def has_compiler() -> bool:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")[0]
+    return sys.platform != "win32" and shutil.which(compiler) is not None
+
+
 def extensions(nvcc: str | None) -> list[Extension]:
     """What this machine can build. Without a compiler the package runs on its reference."""
-    compiler = shlex.split(os.environ.get("CXX") or "c++")[0]
-    if sys.platform == "win32" or shutil.which(compiler) is None:
+    if not has_compiler():
         note("found neither GCC nor Clang; building without kernels")
         return []
-    modules = [
-        extension("engine", [*SHARED, "engine"], with_torch=False),
-        extension("cpu", ["ops"], STABLE_ABI),  # with the engine's build of SHARED
-    ]
-    return modules + [extension("cuda", ["cuda"], STABLE_ABI, "-DUSE_CUDA")] * bool(nvcc)
+    modules = [engine(), extension("cpu", ["ops"], STABLE_ABI)]  # with the engine's build of SHARED
+    if nvcc:
+        modules.append(extension("cuda", ["cuda"], STABLE_ABI, "-DUSE_CUDA"))
+    return modules
 
 
 def find_nvcc() -> str | None:
@@ -107,7 +134,7 @@ def architectures() -> list[str]:
     ]
 
 
-class Build(cpp_extension.BuildExtension):
+class Build(BuildExtension):  # type: ignore[misc]
     """Runs nvcc itself, since torch's builder would do that only under a CUDA torch."""
 
     nvcc: str | None = None
@@ -145,8 +172,31 @@ class Build(cpp_extension.BuildExtension):
         return str(target)
 
 
+def set_up_runtime() -> None:
+    if not has_compiler():
+        sys.exit("cover_fast: COVER_FAST_RUNTIME_ONLY needs GCC or Clang, and found neither")
+    with ParallelCompile("MAX_JOBS"):
+        setup(
+            ext_modules=[engine("-std=c++17")],
+            install_requires=DEPENDENCIES,
+            # A folder of its own, or the wheel would take in the modules of an earlier full build.
+            options={"build": {"build_base": "build/runtime"}},
+        )
+
+
+def set_up_all() -> None:
+    Build.nvcc = find_nvcc()
+    setup(
+        ext_modules=extensions(Build.nvcc),
+        install_requires=["torch>=2.10", *DEPENDENCIES],
+        cmdclass={"build_ext": Build},
+    )
+
+
 if __name__ == "__main__":
     # A compiler takes up to 0.6 GB here, and ninja would start one for every core.
     os.environ.setdefault("MAX_JOBS", str(min(4, os.cpu_count() or 1)))
-    Build.nvcc = find_nvcc()
-    setup(ext_modules=extensions(Build.nvcc), cmdclass={"build_ext": Build})
+    if RUNTIME_ONLY:
+        set_up_runtime()
+    else:
+        set_up_all()

@@ -3,15 +3,7 @@
 # With --quick it leaves out the isolated builds, each of which downloads a CUDA torch of its own.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-cd "$work"
-git clone --quiet "$repository" checkout
-export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1
-unset PYTHONPATH COVER_FAST_BACKEND
-
-quietly() { "$@" >log 2>&1 || { cat log; return 1; }; }
-says() { grep -Eq "$1" "$2" || { cat "$2"; echo "expected: $1"; return 1; }; }
+source "$repository/scripts/scratch.sh"
 
 row() {
     echo "$1"

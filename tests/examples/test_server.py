@@ -1,0 +1,80 @@
+"""examples/server.py, run as a user runs it, on the loopback address."""
+
+import http.client
+import json
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from cover_fast import Translator
+
+pytestmark = pytest.mark.slow
+SERVER = Path(__file__).parents[2] / "examples/server.py"
+
+
+@pytest.fixture(scope="module")
+def port():
+    command = [sys.executable, SERVER, "--fast", "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            addresses = (re.search(r"http://127\.0\.0\.1:(\d+)", line) for line in server.stderr)
+            yield int(next(filter(None, addresses))[1])
+        finally:
+            server.terminate()
+        assert "Traceback" not in server.stderr.read()
+
+
+def connect(port):
+    return closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120))
+
+
+def post(connection, body):
+    connection.request("POST", "/translate", json.dumps(body) if isinstance(body, dict) else body)
+    response = connection.getresponse()
+    return response.status, json.load(response)
+
+
+def test_eight_clients_get_their_own_translations(port):
+    def texts(client, turn):
+        return [f"I have {client}{turn} books.", "", "Where is the café? It is cold."][: turn % 4]
+
+    def run(client):
+        with connect(port) as connection:
+            return [post(connection, {"texts": texts(client, turn)}) for turn in range(40)]
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(run, range(8)))
+    translate = Translator.load(fast=True).translate
+    for client, found in enumerate(answers):
+        assert found == [(200, {"translations": translate(texts(client, i))}) for i in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        ({"texts": ["word " * 30_000]}, 413, "limited to 100,000 bytes"),
+        ([b" " * 60_000] * 2, 413, "limited to 100,000 bytes"),  # sent in chunks, of no stated size
+        ({"texts": ["Hi."] * 257}, 422, "texts: .*256"),
+        ({"texts": "Hi."}, 422, "texts: "),
+        ({"texts": ["Hi.", 7]}, 422, r"texts\.1: .*string"),
+        ({"texts": ["Hi."], "beam_size": 1000}, 422, "beam_size: .*16"),
+        ({"texts": ["Hi."], "beam": 2}, 422, "beam: "),
+        ({"texts": ["\ud83d"]}, 422, "the body: Invalid JSON"),
+        (b"Hi.", 422, "the body: Invalid JSON"),
+        (b'{"texts": ["caf\xe9"]}', 422, "the body: Invalid JSON"),
+    ],
+    ids=range(10),
+)
+def test_a_bad_request_is_told_why_and_the_server_goes_on(port, body, status, message):
+    with connect(port) as connection:
+        found, answer = post(connection, body)
+    assert found == status
+    assert re.search(message, answer["detail"])
+    with connect(port) as connection:
+        connection.request("GET", "/health")
+        assert connection.getresponse().status == 200
