@@ -1,18 +1,22 @@
 """The definition of each op, in plain PyTorch: any device, any dtype, any order of derivative."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
-    "tanh": torch.tanh,
-    "sigmoid": torch.sigmoid,
-}
+
+def activate(x: Tensor, activation: str) -> Tensor:
+    if activation == "relu":
+        return x.relu()
+    if activation == "tanh":
+        return x.tanh()
+    if activation == "sigmoid":
+        return x.sigmoid()
+    raise ValueError(f"activation must be one of relu, tanh, sigmoid, got '{activation}'")
 
 
 def length_mask(lengths: Tensor, steps: int) -> Tensor:
@@ -38,7 +42,7 @@ def conv_layer(
     if x.size(1) == 0:  # conv1d refuses an empty signal
         return x @ weight[..., 0] + bias
     sums = _causal_sums(x, weight, bias) if causal else _centred_sums(x, weight, bias)
-    return keep(x + ACTIVATIONS[activation](sums), mask)
+    return keep(x + activate(sums, activation), mask)
 
 
 def _centred_sums(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from ops.harness import LAYOUTS, assert_close, assert_matches_reference, differentiate
 
 from cover_fast import ops, use_backend
+from cover_fast.ops import reference
 
 
 def draw(target, batch, steps, channels, layers=1, taps=3):
@@ -92,6 +93,14 @@ def test_a_sentence_is_the_same_alone_and_beside_a_longer_one(target, steps):
     assert_close([y[1:, :5], grad_x[1:, :5], *grads], alone)
     assert not y[1, 5:].any()
     assert not grad_x[1, 5:].any()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_reference_compiles_as_a_script(causal):
+    inputs = torch.randn(2, 4, 3), torch.randn(3, 3, 3), torch.randn(3), torch.tensor([4, 2])
+    scripted = torch.jit.script(reference.conv_layer)
+    assert_close(scripted(*inputs, "tanh", causal), reference.conv_layer(*inputs, "tanh", causal))
 
 
 def test_no_layers_still_zero_the_padding(target):
