@@ -1,6 +1,7 @@
-"""The devices that a user can name."""
+"""The devices that a user can name, and the way to them from the host."""
 
 import torch
+from torch import Tensor
 
 
 def checked_device(name: torch.device | str) -> torch.device:
@@ -19,3 +20,10 @@ def checked_device(name: torch.device | str) -> torch.device:
     if (device.index or 0) >= (count := torch.accelerator.device_count()):
         raise ValueError(f"device {name} is not available: torch finds {count}, counted from 0")
     return device
+
+
+def sent_to(device: torch.device, x: Tensor) -> Tensor:
+    """The host's tensor `x` on `device`. A plain `to` would wait for all that is queued there."""
+    if device.type == "cuda":
+        x = x.pin_memory()
+    return x.to(device, non_blocking=True)

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import weakref
 from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
@@ -22,12 +23,13 @@ HOST_TRAFFIC = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten
 class Tape(TorchDispatchMode):
     """Records ops with their very tensors. A replay runs none of the Python that called them."""
 
-    def __init__(self):
+    def __init__(self, captures=True):
         super().__init__()
         self.calls = []
+        self.forbidden = HOST_TRAFFIC if captures else set()
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        assert func.overloadpacket not in HOST_TRAFFIC, f"{func} cannot be captured"
+        assert func.overloadpacket not in self.forbidden, f"{func} cannot be captured"
         results = func(*args, **(kwargs or {}))
         if not func.is_view:
             self.calls.append((func, args, kwargs or {}, results))
@@ -45,16 +47,21 @@ class SimulatedCuda:
     """As much of `torch.cuda` as a recorder uses, with tapes for graphs.
 
     A capture that is voided does the damage that it does in torch 2.11: its pool can never be
-    captured into again, and no random number can be drawn until another capture has ended well.
+    captured into again, the allocator goes on pointing at its graph, and no random number can be
+    drawn until another capture has ended well.
     """
 
     def __init__(self):
-        self.busy_pools, self.pool_ids = set(), itertools.count()
+        self.busy_pools = {}  # each with the allocator's pointer to its graph
+        self.pool_ids = itertools.count()
         self.side_stream, self.capture, self.can_draw, self.waits = None, None, True, 0
 
     def void_capture(self):
         if self.capture:
             self.capture.is_void = True
+
+    def points_to_a_freed_graph(self):
+        return any(graph() is None for graph in self.busy_pools.values())
 
     def CUDAGraph(self):
         return _Graph(self)
@@ -96,7 +103,7 @@ class _Graph:
         cuda.can_draw = False
         if self.pool_id in cuda.busy_pools:
             raise RuntimeError("beginAllocateToPool: already recording to mempool_id")
-        cuda.busy_pools.add(self.pool_id)
+        cuda.busy_pools[self.pool_id] = weakref.ref(self)
         cuda.capture = self
         self.is_void = gc.isenabled()  # the collector may destroy a graph at any moment
         self.recording.enter_context(mock.patch.object(seq2seq, "_check_ids"))  # the CPU's alone
@@ -109,7 +116,7 @@ class _Graph:
             raise RuntimeError(
                 "CUDA error: operation failed due to a previous error during capture"
             )
-        self.cuda.busy_pools.remove(self.pool_id)
+        del self.cuda.busy_pools[self.pool_id]
         self.cuda.can_draw = True
 
 

@@ -1,12 +1,12 @@
 """A recorder of CUDA graphs: on the GPU if there is one, and else on a simulation of its rules."""
 
 import gc
-import warnings
+from pathlib import Path
 
 import pytest
 import torch
 from gpu.replay import SimulatedCuda
-from ops.harness import HAS_GPU
+from ops.harness import HAS_GPU, run_python
 
 from cover_fast.decoding.pytorch.cuda_graphs import CudaRecorder
 
@@ -58,20 +58,10 @@ def test_graphs_replay_their_work_and_share_a_pool(cuda):
     assert len(pools) == 1
 
 
-def test_a_voided_capture_is_tried_again_and_spoils_no_other(cuda):
-    recorder, counters = CudaRecorder(DEVICE, cuda), [Counter(cuda, n) for n in (0, 1, 0)]
-    with recorder.turn(), warnings.catch_warnings(action="error", category=RuntimeWarning):
-        replays = [recorder.record(counter) for counter in counters]
-        assert all(map(Counter.is_replayed_by, counters, replays))
-
-
-def test_if_captures_go_on_failing_the_work_is_done_without_them_after_one_warning(cuda):
-    recorder, counters = CudaRecorder(DEVICE, cuda), [Counter(cuda, n) for n in (0, 9, 9)]
-    with recorder.turn():
-        with pytest.warns(RuntimeWarning, match="capturing a CUDA graph failed") as caught:
-            replays = [recorder.record(counter) for counter in counters]
-        assert list(map(Counter.is_replayed_by, counters, replays)) == [True, False, False]
-    assert [w.category for w in caught].count(RuntimeWarning) == 1
+def test_voided_captures():
+    tests = Path(__file__).with_name("voided_captures.py")
+    result = run_python("-m", "pytest", tests, "-p", "no:cacheprovider")
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, torch.OutOfMemoryError])

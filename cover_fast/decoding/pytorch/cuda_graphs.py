@@ -17,6 +17,10 @@ import torch
 
 T = TypeVar("T")
 
+# Under torch 2.11, a capture that fails leaves the allocator with a pointer to its graph, which
+# every later allocation may follow. So such a graph is never freed.
+_failed_graphs: list[Any] = []
+
 
 class Recorder:
     """For a search without graphs: to replay work is to do it, and nobody need take turns."""
@@ -38,7 +42,8 @@ class CudaRecorder(Recorder):
     _latest: Any  # the last graph, which keeps the pool alive
 
     def __init__(self, device: torch.device, cuda: Any = torch.cuda) -> None:
-        self._device, self._cuda, self._lock = device, cuda, threading.Lock()
+        self._device, self._cuda = device, cuda
+        self._lock = threading.Lock()
         self._has_given_up = False
         self._start_afresh()
 
@@ -72,7 +77,8 @@ class CudaRecorder(Recorder):
         return work
 
     def _capture(self, work: Callable[[], T]) -> Callable[[], T]:
-        graph, pool = self._cuda.CUDAGraph(), self._latest.pool() if self._latest else None
+        graph = self._cuda.CUDAGraph()
+        pool = self._latest.pool() if self._latest else None
         try:
             # Not torch.cuda.graph, which waits for the whole device and empties the allocator.
             with self._cuda.stream(self._stream), _no_garbage_collection():
@@ -82,6 +88,7 @@ class CudaRecorder(Recorder):
                 finally:
                     graph.capture_end()
         except BaseException:
+            _failed_graphs.append(graph)
             self._start_afresh()  # torch may go on believing that the pool is being captured into
             raise
         self._latest = graph
@@ -110,7 +117,8 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-_cuda_recorder, _lookup = functools.cache(CudaRecorder), threading.Lock()
+_cuda_recorder = functools.cache(CudaRecorder)
+_lookup = threading.Lock()
 
 
 def recorder_for(device: torch.device) -> Recorder:

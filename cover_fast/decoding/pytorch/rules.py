@@ -16,6 +16,7 @@ from cover_fast.config import END
 from cover_fast.decoding.options import Request, SearchOptions
 from cover_fast.decoding.pytorch.beam import Beam
 from cover_fast.decoding.pytorch.candidates import Candidates
+from cover_fast.ops.devices import sent_to
 
 
 def next_tokens(
@@ -89,9 +90,11 @@ class Rules:
             tokens += others
         columns, present = self._candidates.find(tokens)
         places = np.array(rows, dtype=np.int64)[present] * barred.size(1) + columns
-        barred.zero_().view(-1).index_fill_(0, torch.from_numpy(places).to(barred.device), True)
+        barred.zero_()
+        barred.view(-1).index_fill_(0, sent_to(barred.device, torch.from_numpy(places)), True)
         if forced_rows:
-            barred[forced_rows] = ~barred[forced_rows]
+            inverted = sent_to(barred.device, torch.tensor(forced_rows, device="cpu"))
+            barred[inverted] = ~barred[inverted]
 
     def draw(self, logits: Tensor, barred: Tensor) -> Tensor:
         """Samples from `logits` [B, 1, C], and returns `barred` with all but the draws added."""
@@ -106,7 +109,9 @@ class Rules:
             kept = ranked * (sums - ranked < (sampling.top_p or 1) * sums[:, -1:])
             weights = torch.zeros_like(weights).scatter_(1, columns, kept)
         # In the order of the ids. In that of the scores, rounding could swap two near ties.
-        sums, shares = weights.cumsum(dim=1), weights.new_ones(len(weights), 1)
-        shares[: len(self._chances)] = sums.new_tensor([[1 - x.random()] for x in self._chances])
+        sums = weights.cumsum(dim=1)
+        chances = np.ones((len(weights), 1))
+        chances[: len(self._chances), 0] = [1 - x.random() for x in self._chances]
+        shares = sent_to(logits.device, torch.from_numpy(chances))
         drawn = (sums < shares * sums[:, -1:]).sum(dim=1, keepdim=True)
         return barred | torch.ones_like(allowed, dtype=torch.bool).scatter_(1, drawn, False)
