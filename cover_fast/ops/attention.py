@@ -78,7 +78,8 @@ def register_rules(library: Any) -> None:
 
     def fake(query: Tensor, keys: Tensor, values: Tensor, v: Tensor, mask: Tensor | None) -> Any:
         check_one_device(query, keys, values, v, mask)
-        (batch, queries, _), (_, steps, value_width) = query.shape, values.shape
+        batch, queries, _ = query.shape
+        _, steps, value_width = values.shape
         return query.new_empty(batch, queries, value_width), query.new_empty(batch, queries, steps)
 
     def fake_backward(*arguments: Any) -> Any:

@@ -59,13 +59,10 @@ def conv_stack(
         for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
             wanted = x.requires_grad or weight.requires_grad or bias.requires_grad
             training = wanted and torch.is_grad_enabled()
-            library = kernels.choose(
-                "conv_layer",
-                x,
+            library = _library(
+                weight,
+                activation,
                 backend,
-                width=weight.size(0),
-                taps=weight.size(2),
-                activation=activation,
                 causal=causal,
                 ragged=lengths is not None,
                 training=training,
@@ -96,6 +93,22 @@ def packed_conv_stack(
         training = wanted and torch.is_grad_enabled()
         x, _ = kernel(x, weight, bias, lengths, activation, training, causal)
     return x
+
+
+def laid_out(weight: Tensor, activation: str, backend: str | None) -> Tensor:
+    """`weight` with the strides that its kernel reads, for inference on batches with lengths.
+
+    The Triton kernel reads one tap at a time, and copies any other layout at each call.
+    """
+    library = _library(weight, activation, backend, causal=False, ragged=True, training=False)
+    if library is not libraries.TRITON.ops:
+        return weight
+    return weight.permute(2, 0, 1).contiguous().permute(1, 2, 0)
+
+
+def _library(weight: Tensor, activation: str, backend: str | None, **options: bool) -> Any:
+    sizes = {"width": weight.size(0), "taps": weight.size(2)}
+    return kernels.choose("conv_layer", weight, backend, **sizes, activation=activation, **options)
 
 
 def _reference(

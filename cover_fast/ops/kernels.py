@@ -23,6 +23,7 @@ KERNELS: dict[str, dict[str, tuple[Library, ...]]] = {
     "lstm_cell": {"cpu": (CPU,), "cuda": (CUDA,)},
     "step_linear": {"cuda": (TRITON,)},
     "step_lstm": {"cuda": (TRITON,)},
+    "step_recurrence": {"cuda": (TRITON,)},
     "advance_beams": {"cuda": (CUDA,)},
 }
 

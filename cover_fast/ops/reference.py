@@ -97,15 +97,6 @@ def lstm_cell_backward(
     grad_c *= forget
 
 
-# The kernels of `step_linear` and `step_lstm` are compiled for three ranges of rows.
-FEW_ROWS, SOME_ROWS, MANY_ROWS = 16, 17, 513
-
-
-def row_class(rows: int) -> int:
-    """The number of rows that stands for all those in the same range."""
-    return FEW_ROWS if rows <= FEW_ROWS else SOME_ROWS if rows < MANY_ROWS else MANY_ROWS
-
-
 def _joined(inputs: Sequence[Tensor], inherited: Sequence[bool], parents: Tensor | None) -> Tensor:
     """Row i of an input that is `inherited` is read from its row `parents[i]`."""
     pairs = zip(inputs, inherited, strict=True)
@@ -138,9 +129,23 @@ def step_lstm(
 ) -> None:
     """Row i continues from row `parents[i]` of `h` and `c` [R, H]. Both `c` are float32."""
     weight_ih, weight_hh, bias_ih, bias_hh, h, c, next_h, next_c = tensors
-    h, c = (h, c) if parents is None else (h[parents], c[parents])
-    sums = F.linear(_joined(inputs, inherited, parents), weight_ih, bias_ih).float()
-    lstm_cell(sums + F.linear(h, weight_hh, bias_hh).float(), c, next_h, next_c)
+    if parents is not None:
+        h, c = h[parents], c[parents]
+    input_sums = F.linear(_joined(inputs, inherited, parents), weight_ih, bias_ih).float()
+    step_recurrence(input_sums, weight_hh, bias_hh, h, c, next_h, next_c)
+
+
+def step_recurrence(
+    input_sums: Tensor,
+    weight_hh: Tensor,
+    bias_hh: Tensor,
+    h: Tensor,
+    c: Tensor,
+    next_h: Tensor,
+    next_c: Tensor,
+) -> None:
+    """An LSTM's step whose input is already multiplied, into float32 `input_sums` [R, 4H]."""
+    lstm_cell(input_sums + F.linear(h, weight_hh, bias_hh).float(), c, next_h, next_c)
 
 
 class Beams(NamedTuple):
@@ -182,7 +187,8 @@ class Beams(NamedTuple):
         """One empty hypothesis for each sentence whose limit is above zero."""
         self.steps.zero_()
         self.best.fill_(-math.inf)
-        self.totals.fill_(-math.inf)[:, 0].masked_fill_(self.limits > 0, 0)
+        self.totals.fill_(-math.inf)
+        self.totals[:, 0].masked_fill_(self.limits > 0, 0)
         torch.arange(self.parents.numel(), out=self.parents.view(-1))
         self.tokens.fill_(token)
 
@@ -196,7 +202,8 @@ def advance_beams(logits: Tensor, barred: Tensor, ids: Tensor, end: int, *state:
     """
     limits, margin, free, steps, best, totals, parents, tokens, history, finals = state
     batch, places, columns = logits.shape
-    log_p, dead = logits.log_softmax(dim=2), totals.isneginf()
+    log_p = logits.log_softmax(dim=2)
+    dead = totals.isneginf()
     broken = (log_p[..., 0].isnan() & ~dead).any(dim=1, keepdim=True)
     log_p.view(-1, columns).masked_fill_(barred, -math.inf)
     own, own_columns = log_p.topk(min(places, columns))  # each hypothesis's best

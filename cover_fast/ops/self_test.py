@@ -14,10 +14,12 @@ from torch import Tensor
 
 from cover_fast.ops import reference
 from cover_fast.ops.libraries import Library
+from cover_fast.ops.size_classes import FEW_ROWS, FEW_TOKENS
 
 # Wide enough for bfloat16 and TF32. A kernel that is broken is off by far more.
 _TOLERANCE = 3e-2
 _BATCH, _STEPS = 2, 5
+_QUERIES = 1, 9  # a decoder's step and a whole target take different kernels
 
 Results = Sequence[Tensor]
 
@@ -55,19 +57,23 @@ def conv_layer(
     training: bool = True,
 ) -> Results:
     lengths = draw.lengths() if ragged else None
-    x, grad = (draw.floats(_BATCH, _STEPS, width) for _ in range(2))
-    weight, bias = draw.floats(width, width, taps, scale=0.5 * (width * taps) ** -0.5), x[0, 0] / 2
+    weight = draw.floats(width, width, taps, scale=0.5 * (width * taps) ** -0.5)
+    bias = draw.floats(width, scale=0.5)
     if activation == "relu":  # rounding would flip its slope where a sum is near zero
-        bias = torch.where(torch.arange(width, device=draw.device) % 3 == 2, -4, 4).to(x)
+        bias = torch.where(torch.arange(width, device=draw.device) % 3 == 2, -4, 4).to(bias)
+
+    def run(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if ops is reference:
+            return ops.conv_layer(x, weight, bias, lengths, activation, causal)
+        return ops.conv_layer(x, weight, bias, lengths, activation, False, causal)[0]
+
+    if not training:  # few tokens and many take different kernels
+        sizes = _STEPS, FEW_TOKENS // _BATCH + 1
+        return [run(draw.floats(_BATCH, steps, width), weight, bias) for steps in sizes]
+    x, grad = (draw.floats(_BATCH, _STEPS, width) for _ in range(2))
     if ops is reference:
-        return _with_gradients(
-            lambda *inputs: ops.conv_layer(*inputs, lengths, activation, causal),
-            (x, weight, bias),
-            *[grad] * training,
-        )
-    y, slope = ops.conv_layer(x, weight, bias, lengths, activation, training, causal)
-    if not training:
-        return [y]
+        return _with_gradients(run, (x, weight, bias), grad)
+    y, slope = ops.conv_layer(x, weight, bias, lengths, activation, True, causal)
     return y, *ops.conv_layer_backward(grad, slope, x, weight, lengths, causal)
 
 
@@ -81,28 +87,50 @@ def additive_attention(
     training: bool = True,
 ) -> Results:
     mask = reference.length_mask(draw.lengths(), _STEPS) if masked else None
-    inputs = [draw.floats(_BATCH, _STEPS, size) for size in (width, width, value_width)]
-    inputs.append(draw.floats(width, scale=max(width, 1) ** -0.5))
-    grads = [draw.floats(_BATCH, _STEPS, size) for size in (value_width, _STEPS)] * training
+    memory = [draw.floats(_BATCH, _STEPS, size) for size in (width, value_width)]
+    v = draw.floats(width, scale=max(width, 1) ** -0.5)
+    results: list[Tensor] = []
+    for queries in _QUERIES:
+        inputs = [draw.floats(_BATCH, queries, width), *memory, v]
+        grads = []
+        if training:
+            grads = [draw.floats(_BATCH, queries, size) for size in (value_width, _STEPS)]
+        results += _attend(ops, inputs, mask, grads)
+    return results
+
+
+def _attend(ops: Any, inputs: Results, mask: Tensor | None, grads: Results) -> Results:
+    """The outputs. With `grads`, also the inputs' gradients, and then the query's by itself."""
     if ops is reference:
         results = _with_gradients(lambda *x: ops.additive_attention(*x, mask), inputs, *grads)
         return results + results[2:3]
-    outputs = ops.additive_attention(*inputs, mask)
-    if not training:
-        return outputs
-    whole, query_only = (
-        ops.additive_attention_backward(*grads, outputs[1], *inputs, mask, flag)
-        for flag in (False, True)
-    )
-    return *outputs, *whole, query_only[0]
+    context, weights = ops.additive_attention(*inputs, mask)
+    if not grads:
+        return context, weights
+    whole = ops.additive_attention_backward(*grads, weights, *inputs, mask, False)
+    query_only = ops.additive_attention_backward(*grads, weights, *inputs, mask, True)
+    return context, weights, *whole, query_only[0]
 
 
-def lstm_cell(ops: Any, draw: _Draw, *, width: int = 24) -> Results:
+def lstm_cell(
+    ops: Any, draw: _Draw, *, width: int = 24, narrow: torch.dtype | None = None
+) -> Results:
+    """With `narrow`, also the copies in that dtype, and the product for which they are made."""
     gates, grad_gates = draw.floats(_STEPS, 4 * width), draw.floats(_STEPS, 4 * width)
     previous_c, h, c, grad_h, grad_c = (draw.floats(_STEPS, width) for _ in range(5))
-    ops.lstm_cell(gates, previous_c, h, c)
-    ops.lstm_cell_backward(gates, previous_c, c, grad_h, grad_c, grad_gates)
-    return h, c, grad_c, grad_gates
+    sums = draw.floats(width, 4 * width, scale=0.1)
+    forward = [gates, previous_c, h, c]
+    backward = [gates, previous_c, c, grad_h, grad_c, grad_gates]
+    if narrow is None or ops is reference:
+        ops.lstm_cell(*forward)
+        ops.lstm_cell_backward(*backward)
+        sums += h.T @ grad_gates
+    else:
+        narrow_h, narrow_grad = (torch.zeros_like(x, dtype=narrow) for x in (h, grad_gates))
+        ops.lstm_cell(*forward, narrow_h)
+        ops.lstm_cell_backward(*backward, narrow_grad)
+        torch.addmm(sums, narrow_h.T, narrow_grad, out_dtype=sums.dtype, out=sums)
+    return h, c, grad_c, grad_gates, sums
 
 
 def _step_inputs(
@@ -116,7 +144,7 @@ def step_linear(
     ops: Any,
     draw: _Draw,
     *,
-    rows: int = reference.FEW_ROWS,
+    rows: int = FEW_ROWS,
     widths: Sequence[int] = (24, 8),
     inherited: Sequence[bool] = (True, False),
     has_parents: bool = True,
@@ -137,7 +165,7 @@ def step_lstm(
     ops: Any,
     draw: _Draw,
     *,
-    rows: int = reference.FEW_ROWS,
+    rows: int = FEW_ROWS,
     widths: Sequence[int] = (24, 8),
     inherited: Sequence[bool] = (True, False),
     has_parents: bool = True,
@@ -149,6 +177,15 @@ def step_lstm(
     h, c, next_h, next_c = (draw.floats(rows, size) for _ in range(4))
     after = next_h, next_c.float()
     ops.step_lstm(inputs, inherited, parents, *weights, h, c.float(), *after)
+    return after
+
+
+def step_recurrence(ops: Any, draw: _Draw, *, rows: int = FEW_ROWS, size: int = 24) -> Results:
+    input_sums = draw.floats(rows, 4 * size).float()
+    weight, bias = draw.floats(4 * size, size, scale=size**-0.5), draw.floats(4 * size)
+    h, c, next_h, next_c = (draw.floats(rows, size) for _ in range(4))
+    after = next_h, next_c.float()
+    ops.step_recurrence(input_sums, weight, bias, h, c.float(), *after)
     return after
 
 
@@ -167,7 +204,15 @@ def advance_beams(ops: Any, draw: _Draw, *, width: int = 24) -> Results:
 
 _TESTS: dict[str, Callable[..., Results]] = {
     test.__name__: test
-    for test in (conv_layer, additive_attention, lstm_cell, step_linear, step_lstm, advance_beams)
+    for test in (
+        conv_layer,
+        additive_attention,
+        lstm_cell,
+        step_linear,
+        step_lstm,
+        step_recurrence,
+        advance_beams,
+    )
 }
 
 

@@ -13,7 +13,8 @@ def report(*, every_dtype: bool = False) -> list[dict[str, str]]:
     """A row for each library: `kernels`, `status` (ok, unused, missing or failed) and `detail`."""
     rows = [(CPU, _cpu_status())]
     for library in (TRITON, CUDA):
-        rows.append((library, _gpu_status(library, library.dtypes[: None if every_dtype else 1])))
+        dtypes = library.dtypes if every_dtype else library.dtypes[:1]
+        rows.append((library, _gpu_status(library, dtypes)))
     return [{"kernels": x.name, "status": status, "detail": detail} for x, (status, detail) in rows]
 
 
@@ -40,7 +41,8 @@ def _gpu_status(library: Library, dtypes: tuple[torch.dtype, ...]) -> tuple[str,
         built = torch.backends.cuda.is_built()
         return "unused", "torch finds no GPU" if built else "this torch was built without CUDA"
     if library.problem:
-        return "unused" if library is CUDA and torch.version.hip else "missing", library.problem
+        is_for_other_gpus = library is CUDA and torch.version.hip
+        return "unused" if is_for_other_gpus else "missing", library.problem
     device, name = found
     if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
         dtypes = tuple(dtype for dtype in dtypes if dtype != torch.bfloat16)  # a T4 has none

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cover_fast.ops import kernels, reference
 from cover_fast.ops.reference import Beams
+from cover_fast.ops.size_classes import output_class, row_class
 
 # The kernel gives each place in a beam one lane of a warp.
 _MAX_KERNEL_PLACES = 32
@@ -40,11 +41,11 @@ def linear(
         "step_linear",
         weight,
         backend,
-        rows=reference.row_class(len(matrices[0])),
+        rows=row_class(len(matrices[0])),
         widths=tuple(x.size(1) for x in matrices),
         inherited=inherited,
         has_parents=parents is not None,
-        outputs=min(len(weight), 64 + len(weight) % 16),  # Triton compiles for multiples of 16
+        outputs=output_class(len(weight)),
         biased=bias is not None,
         tanh=tanh,
         widened=out.dtype != weight.dtype,
@@ -70,13 +71,28 @@ def lstm(
         "step_lstm",
         weights[0],
         backend,
-        rows=reference.row_class(len(states[0])),
+        rows=row_class(len(states[0])),
         widths=tuple(x.size(1) for x in matrices),
         inherited=inherited,
         has_parents=parents is not None,
         size=states[0].size(1),
     )
     (library or reference).step_lstm(matrices, inherited, parents, *weights, *states)
+
+
+def recurrence(
+    input_sums: Tensor,
+    weight_hh: Tensor,
+    bias_hh: Tensor,
+    before: tuple[Tensor, Tensor],
+    after: tuple[Tensor, Tensor],
+    *,
+    backend: str | None = None,
+) -> None:
+    """`lstm` on states [R, H], given the float32 `input_sums` [R, 4H] that `linear` has made."""
+    rows, size = before[0].shape
+    library = kernels.choose("step_recurrence", weight_hh, backend, rows=row_class(rows), size=size)
+    (library or reference).step_recurrence(input_sums, weight_hh, bias_hh, *before, *after)
 
 
 def advance_beams(

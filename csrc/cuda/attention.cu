@@ -1,18 +1,16 @@
 // Additive attention without the [batch, queries, steps, width] tensor of tanh(query + key): each
 // element is made in a register, used and dropped, and made again in the backward pass.
 //
-// Queries, or keys, go in groups of eight that share each load of the other side; a beam is one
-// group. Masked positions cost nothing. Every sum has one owner, so repeats are bit-equal.
-#include "cuda/common.cuh"
+// Queries, or keys, go in groups of eight that share each load of the other side. Masked positions
+// cost nothing. Every sum has one owner, so repeats are bit-equal. A decoder's step has too few
+// queries for that, and takes the kernels of few_queries.cuh.
+#include "cuda/few_queries.cuh"
+#include "cuda/softmax.cuh"
 
 namespace cover_fast::cuda {
 namespace {
 
 constexpr int kGroup = kWarps;
-
-__device__ inline bool attends(const Attention& in, int64_t b, int64_t t) {
-  return t < in.steps && (!in.mask || in.mask[b * in.steps + t]);
-}
 
 // A warp pairs one row of `right` [batch, steps, width] with a group of rows of `left` [batch,
 // queries, width]. It writes v . tanh(left + right) to the scores, or else left . right.
@@ -45,43 +43,21 @@ __global__ void pair_rows(Attention in, const T* left, const T* right, int64_t w
   }
 }
 
-// A warp has one query. Calls body(offset in the scores, whether it is attended) along its row.
-template <class Body>
-__device__ inline void for_each_step(const Attention& in, const Body& body) {
-  const int64_t row = warp_in_grid(), b = row / in.queries;
-  for (int64_t t = lane(); t < in.steps; t += kLanes) body(row * in.steps + t, attends(in, b, t));
-}
-
+// A warp has one query, in this kernel and the next.
 template <class T>
 __global__ void softmax(Attention in, T* weights) {
-  if (warp_in_grid() >= in.batch * in.queries) return;
-  float most = -FLT_MAX, total = 0;
-  for_each_step(in,
-                [&](int64_t at, bool seen) { most = seen ? fmaxf(most, in.scores[at]) : most; });
-  most = warp_max(most);
-  for_each_step(in, [&](int64_t at, bool seen) { total += seen ? expf(in.scores[at] - most) : 0; });
-  total = warp_sum(total);
-  for_each_step(in, [&](int64_t at, bool seen) {
-    weights[at] = T(seen ? expf(in.scores[at] - most) / total : 0.f);
-  });
+  const int64_t row = warp_in_grid(), first = row * in.steps;
+  if (row >= in.batch * in.queries) return;
+  softmax_row(in, row / in.queries, in.scores + first,
+              [&](int64_t t, float weight) { store(weights, first + t, weight); });
 }
 
-// The scores hold what the weights get from the context. Leaves the scores' own gradient there.
 template <class T>
 __global__ void softmax_backward(Attention in, const T* weights, const T* grad_weights) {
-  if (warp_in_grid() >= in.batch * in.queries) return;
-  float mean = 0, total = 0;
-  for_each_step(in, [&](int64_t at, bool seen) {
-    if (!seen) return;
-    in.scores[at] += load(grad_weights, at);
-    mean += load(weights, at) * in.scores[at];
-    total += load(weights, at);
-  });
-  mean = warp_sum(mean), total = warp_sum(total);
-  if (total != 0) mean /= total;  // rounded weights do not quite sum to one
-  for_each_step(in, [&](int64_t at, bool seen) {
-    in.scores[at] = seen ? load(weights, at) * (in.scores[at] - mean) : 0.f;
-  });
+  const int64_t row = warp_in_grid(), first = row * in.steps;
+  if (row >= in.batch * in.queries) return;
+  softmax_row_backward(in, row / in.queries, weights + first, grad_weights + first,
+                       in.scores + first);
 }
 
 // out = weights rows, or with kTransposed weights^T rows. A thread has one column of a group of
@@ -94,14 +70,13 @@ __global__ void mix_rows(Attention in, const T* weights, const T* rows, T* out) 
   const int64_t groups = ceil_div(outer, kGroup), width = in.value_width;
   const Cell cell = cell_in_grid(width);
   const int64_t b = cell.row / groups, first = cell.row % groups * kGroup;
-  const int warp = threadIdx.x / kLanes;
 
   float sums[kGroup] = {};
   for (int64_t start = 0; start < inner; start += kLanes) {
-    const int64_t i = first + warp, j = start + lane();
+    const int64_t i = first + warp(), j = start + lane();
     const int64_t q = kTransposed ? j : i, t = kTransposed ? i : j;
     __syncthreads();
-    tile[lane()][warp] =
+    tile[lane()][warp()] =
         i < outer && j < inner ? load(weights, (b * in.queries + q) * in.steps + t) : 0.f;
     __syncthreads();
 #pragma unroll 8
@@ -178,27 +153,31 @@ int64_t blocks_for_mixing(const Attention& in, int64_t rows) {
 
 }  // namespace
 
-void attention_forward(Call call, const Attention& in, void* context, void* weights) {
-  with_dtype(call, [&](auto t) {
+void attention_forward(Queue queue, const Attention& in, void* context, void* weights) {
+  with_dtype(queue, [&](auto t) {
     using T = decltype(t);
-    launch(call, pair_rows<T, true>, blocks_for_pairs(in), in, in.query, in.keys, in.width);
-    launch(call, softmax<T>, blocks_for_queries(in), in, weights);
-    launch(call, mix_rows<T, false>, blocks_for_mixing(in, in.queries), in, weights, in.values,
+    if (few_queries::serves_forward(in))
+      return few_queries::forward<T>(queue, in, context, weights);
+    launch(queue, pair_rows<T, true>, blocks_for_pairs(in), in, in.query, in.keys, in.width);
+    launch(queue, softmax<T>, blocks_for_queries(in), in, weights);
+    launch(queue, mix_rows<T, false>, blocks_for_mixing(in, in.queries), in, weights, in.values,
            context);
   });
 }
 
-void attention_backward(Call call, const Attention& in, const void* weights,
+void attention_backward(Queue queue, const Attention& in, const void* weights,
                         const AttentionGradients& grad) {
-  with_dtype(call, [&](auto t) {
+  with_dtype(queue, [&](auto t) {
     using T = decltype(t);
-    launch(call, pair_rows<T, false>, blocks_for_pairs(in), in, grad.context, in.values,
+    if (few_queries::serves_backward(in, grad))
+      return few_queries::backward<T>(queue, in, weights, grad);
+    launch(queue, pair_rows<T, false>, blocks_for_pairs(in), in, grad.context, in.values,
            in.value_width);
-    launch(call, softmax_backward<T>, blocks_for_queries(in), in, weights, grad.weights);
-    launch(call, tanh_backward<T>, blocks_for_cells(in.batch, in.width), in, in.query, in.keys,
+    launch(queue, softmax_backward<T>, blocks_for_queries(in), in, weights, grad.weights);
+    launch(queue, tanh_backward<T>, blocks_for_cells(in.batch, in.width), in, in.query, in.keys,
            grad.query, grad.keys, grad.v_shares);
     if (!grad.values) return;
-    launch(call, mix_rows<T, true>, blocks_for_mixing(in, in.steps), in, weights, grad.context,
+    launch(queue, mix_rows<T, true>, blocks_for_mixing(in, in.steps), in, weights, grad.context,
            grad.values);
   });
 }

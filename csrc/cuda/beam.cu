@@ -89,7 +89,7 @@ __global__ void merge_chunks(BeamStep in) {
   const int places = in.places, columns = in.columns;
   const int64_t b = blockIdx.x, first_row = b * places, each = in.chunks * places;
 
-  for (int place = threadIdx.x / kLanes; place < places; place += kWarps) {
+  for (int place = warp(); place < places; place += kWarps) {
     const int64_t row = first_row + place;
     const float total = in.totals[row];
     float normaliser = 0;
@@ -131,18 +131,21 @@ __global__ void merge_chunks(BeamStep in) {
   const int64_t row = first_row + lane();
   const int64_t page = step < 0 ? 0 : step < in.max_steps ? step : in.max_steps - 1;
   const int64_t at = page * in.batch * places + row;
-  in.history[2 * at] = in.parents[row] = first_row + choice / columns;
-  in.history[2 * at + 1] = in.tokens[row] = token;
+  const int64_t parent = first_row + choice / columns;
+  in.parents[row] = parent;
+  in.tokens[row] = token;
+  in.history[2 * at] = parent;
+  in.history[2 * at + 1] = token;
   in.totals[row] = taken && !ended ? sum : -INFINITY;
   in.finals[at] = broken ? NAN : ended ? sum : -INFINITY;
 }
 
 }  // namespace
 
-void advance_beams(Call call, const BeamStep& in) {
+void advance_beams(Queue queue, const BeamStep& in) {
   const int64_t blocks = ceil_div(in.batch * in.places * in.chunks, kWarps);
-  launch(call, scan_chunks, blocks, in);
-  launch(call, merge_chunks, in.batch, in);
+  launch(queue, scan_chunks, blocks, in);
+  launch(queue, merge_chunks, in.batch, in);
 }
 
 }  // namespace cover_fast::cuda

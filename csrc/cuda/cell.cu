@@ -17,7 +17,10 @@ struct Gates {
   template <class T>
   __device__ void write(T* rows, Cell cell, int64_t size) const {
     T* x = rows + 4 * cell.row * size + cell.column;
-    x[0] = T(input), x[size] = T(forget), x[2 * size] = T(candidate), x[3 * size] = T(output);
+    x[0] = T(input);
+    x[size] = T(forget);
+    x[2 * size] = T(candidate);
+    x[3 * size] = T(output);
   }
 
   __device__ Gates activated() const {
@@ -27,21 +30,35 @@ struct Gates {
   __device__ float next_c(float c) const { return forget * c + input * candidate; }
 };
 
+// Calls write(elements) with the copy's own type, if one is wanted.
+template <class Write>
+__device__ inline void write_copy(NarrowCopy copy, const Write& write) {
+  if (!copy.data) return;
+  if (copy.dtype == Dtype::kFloat16) {
+    write(static_cast<__half*>(copy.data));
+  } else {
+    write(static_cast<__nv_bfloat16*>(copy.data));
+  }
+}
+
 template <class T>
-__global__ void forward(int64_t size, T* sums, const T* previous_c, T* h, T* c) {
+__global__ void forward(int64_t size, T* sums, const T* previous_c, T* h, T* c,
+                        NarrowCopy narrow_h) {
   const Cell cell = cell_in_grid(size);
   if (cell.column >= size) return;
   const int64_t at = cell.row * size + cell.column;
   const Gates gate = Gates::read(sums, cell, size).activated();
   const float state = gate.next_c(load(previous_c, at));
   gate.write(sums, cell, size);
-  c[at] = T(state);
-  h[at] = T(gate.output * tanhf(state));
+  const float result = gate.output * tanhf(state);
+  store(c, at, state);
+  store(h, at, result);
+  write_copy(narrow_h, [&](auto* copy) { store(copy, at, result); });
 }
 
 template <class T>
 __global__ void backward(int64_t size, const T* gates, const T* previous_c, const T* c,
-                         const T* grad_h, T* grad_c, T* grad_sums) {
+                         const T* grad_h, T* grad_c, T* grad_sums, NarrowCopy narrow_grad_sums) {
   const Cell cell = cell_in_grid(size);
   if (cell.column >= size) return;
   const int64_t at = cell.row * size + cell.column;
@@ -52,22 +69,23 @@ __global__ void backward(int64_t size, const T* gates, const T* previous_c, cons
       to_c * candidate * input * (1 - input), to_c * load(previous_c, at) * forget * (1 - forget),
       to_c * input * (1 - candidate * candidate), to_h * tanh_c * output * (1 - output)};
   to_sums.write(grad_sums, cell, size);
-  grad_c[at] = T(to_c * forget);
+  write_copy(narrow_grad_sums, [&](auto* copy) { to_sums.write(copy, cell, size); });
+  store(grad_c, at, to_c * forget);
 }
 
 }  // namespace
 
-void cell_forward(Call call, const CellForward& in) {
-  with_dtype(call, [&](auto t) {
-    launch(call, forward<decltype(t)>, blocks_for_cells(in.rows, in.size), in.size, in.gates,
-           in.previous_c, in.h, in.c);
+void cell_forward(Queue queue, const CellForward& in) {
+  with_dtype(queue, [&](auto t) {
+    launch(queue, forward<decltype(t)>, blocks_for_cells(in.rows, in.size), in.size, in.gates,
+           in.previous_c, in.h, in.c, in.narrow_h);
   });
 }
 
-void cell_backward(Call call, const CellBackward& in) {
-  with_dtype(call, [&](auto t) {
-    launch(call, backward<decltype(t)>, blocks_for_cells(in.rows, in.size), in.size, in.gates,
-           in.previous_c, in.c, in.grad_h, in.grad_c, in.grad_gates);
+void cell_backward(Queue queue, const CellBackward& in) {
+  with_dtype(queue, [&](auto t) {
+    launch(queue, backward<decltype(t)>, blocks_for_cells(in.rows, in.size), in.size, in.gates,
+           in.previous_c, in.c, in.grad_h, in.grad_c, in.grad_gates, in.narrow_grad_gates);
   });
 }
 

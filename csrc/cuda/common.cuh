@@ -21,10 +21,10 @@ constexpr unsigned kAllLanes = 0xffffffff;
 
 __host__ __device__ inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// Calls body(T{}) with the element type of a call.
+// Calls body(T{}) with the queue's element type.
 template <class Body>
-void with_dtype(Call call, const Body& body) {
-  switch (call.dtype) {
+void with_dtype(Queue queue, const Body& body) {
+  switch (queue.dtype) {
     case Dtype::kFloat32:
       return body(float{});
     case Dtype::kFloat16:
@@ -36,13 +36,13 @@ void with_dtype(Call call, const Body& body) {
 
 // Void pointers take on the types that the kernel asks for.
 template <class... Parameters, class... Arguments>
-void launch(Call call, void (*kernel)(Parameters...), int64_t blocks, Arguments... arguments) {
+void launch(Queue queue, void (*kernel)(Parameters...), int64_t blocks, Arguments... arguments) {
   if (blocks == 0) return;
   if (blocks > INT32_MAX) throw std::runtime_error("the input is too large for one CUDA launch");
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = dim3(kThreads);
-  config.stream = static_cast<cudaStream_t>(call.stream);
+  config.stream = static_cast<cudaStream_t>(queue.stream);
   const cudaError_t error =
       cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
   if (error != cudaSuccess) {
@@ -52,9 +52,8 @@ void launch(Call call, void (*kernel)(Parameters...), int64_t blocks, Arguments.
 }
 
 __device__ inline int lane() { return threadIdx.x % kLanes; }
-__device__ inline int64_t warp_in_grid() {
-  return int64_t{blockIdx.x} * kWarps + threadIdx.x / kLanes;
-}
+__device__ inline int warp() { return threadIdx.x / kLanes; }
+__device__ inline int64_t warp_in_grid() { return int64_t{blockIdx.x} * kWarps + warp(); }
 
 // A block's place, when each row has one for every kThreads columns; and this thread's column.
 struct Cell {
@@ -74,6 +73,20 @@ template <class T>
 __device__ inline float load(const T* x, int64_t i) {
   return static_cast<float>(x[i]);
 }
+
+template <class T>
+__device__ inline void store(T* x, int64_t i, float value) {
+  x[i] = T(value);
+}
+
+// Neighbouring elements, which one instruction loads.
+template <class T, int kSize>
+struct alignas(sizeof(T) * kSize) Pack {
+  T elements[kSize];
+
+  __device__ static Pack at(const T* first) { return *reinterpret_cast<const Pack*>(first); }
+  __device__ float operator[](int i) const { return load(elements, i); }
+};
 
 // Every lane calls these, and every lane gets the result.
 template <class T>

@@ -90,29 +90,29 @@ int64_t blocks(ConvShape conv) { return blocks_for_cells(conv.batch * conv.steps
 
 }  // namespace
 
-void gather_windows(Call call, ConvShape conv, const void* x, void* windows) {
-  with_dtype(call,
-             [&](auto t) { launch(call, gather<decltype(t)>, blocks(conv), conv, x, windows); });
+void gather_windows(Queue queue, ConvShape conv, const void* x, void* windows) {
+  with_dtype(queue,
+             [&](auto t) { launch(queue, gather<decltype(t)>, blocks(conv), conv, x, windows); });
 }
 
-void finish_conv(Call call, ConvShape conv, Activation activation, const void* x, const float* sums,
-                 const void* bias, void* y, void* slope) {
-  with_dtype(call, [&](auto t) {
-    launch(call, finish<decltype(t)>, blocks(conv), conv, activation, x, sums, bias, y, slope);
+void finish_conv(Queue queue, ConvShape conv, Activation activation, const void* x,
+                 const float* sums, const void* bias, void* y, void* slope) {
+  with_dtype(queue, [&](auto t) {
+    launch(queue, finish<decltype(t)>, blocks(conv), conv, activation, x, sums, bias, y, slope);
   });
 }
 
-void unfinish_conv(Call call, ConvShape conv, const void* grad_y, const void* slope,
+void unfinish_conv(Queue queue, ConvShape conv, const void* grad_y, const void* slope,
                    void* grad_sums) {
-  with_dtype(call, [&](auto t) {
-    launch(call, unfinish<decltype(t)>, blocks(conv), conv, grad_y, slope, grad_sums);
+  with_dtype(queue, [&](auto t) {
+    launch(queue, unfinish<decltype(t)>, blocks(conv), conv, grad_y, slope, grad_sums);
   });
 }
 
-void scatter_windows(Call call, ConvShape conv, const void* grad_y, const float* grad_windows,
+void scatter_windows(Queue queue, ConvShape conv, const void* grad_y, const float* grad_windows,
                      void* grad_x) {
-  with_dtype(call, [&](auto t) {
-    launch(call, scatter<decltype(t)>, blocks(conv), conv, grad_y, grad_windows, grad_x);
+  with_dtype(queue, [&](auto t) {
+    launch(queue, scatter<decltype(t)>, blocks(conv), conv, grad_y, grad_windows, grad_x);
   });
 }
 

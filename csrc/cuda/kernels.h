@@ -1,7 +1,7 @@
 // What the CUDA kernels take and give. They know pointers and sizes, not tensors.
 //
 // Every array is dense and row-major, on the current device, and needs no more than its element's
-// alignment. A void pointer has elements of the call's dtype; arithmetic is in float whatever that
+// alignment. A void pointer has elements of the queue's dtype; arithmetic is in float whatever that
 // is. Outputs overlap nothing, and are written whole. A call only queues work on its stream, and
 // throws std::runtime_error if it cannot.
 #pragma once
@@ -14,7 +14,8 @@ namespace cover_fast::cuda {
 
 enum class Dtype { kFloat32, kFloat16, kBfloat16 };
 
-struct Call {
+// Where an op's kernels are launched, and for which dtype.
+struct Queue {
   Dtype dtype;
   void* stream;
 };
@@ -27,12 +28,12 @@ struct ConvShape {
   const int64_t* lengths;  // [batch], clamped to 0..steps; or null
 };
 
-void gather_windows(Call, ConvShape, const void* x, void* windows);
+void gather_windows(Queue, ConvShape, const void* x, void* windows);
 // y = x + activation(sums + bias). `slope`, the activation's derivative, may be null.
-void finish_conv(Call, ConvShape, Activation, const void* x, const float* sums, const void* bias,
+void finish_conv(Queue, ConvShape, Activation, const void* x, const float* sums, const void* bias,
                  void* y, void* slope);
-void unfinish_conv(Call, ConvShape, const void* grad_y, const void* slope, void* grad_sums);
-void scatter_windows(Call, ConvShape, const void* grad_y, const float* grad_windows, void* grad_x);
+void unfinish_conv(Queue, ConvShape, const void* grad_y, const void* slope, void* grad_sums);
+void scatter_windows(Queue, ConvShape, const void* grad_y, const float* grad_windows, void* grad_x);
 
 struct Attention {
   int64_t batch, queries, steps, width, value_width;
@@ -53,8 +54,14 @@ struct AttentionGradients {
   float* v_shares;  // [batch, width], to be summed
 };
 
-void attention_forward(Call, const Attention&, void* context, void* weights);
-void attention_backward(Call, const Attention&, const void* weights, const AttentionGradients&);
+void attention_forward(Queue, const Attention&, void* context, void* weights);
+void attention_backward(Queue, const Attention&, const void* weights, const AttentionGradients&);
+
+// Where a result is written once more, in 16 bits, as the operand of a product under autocast.
+struct NarrowCopy {
+  Dtype dtype;  // not kFloat32
+  void* data;   // or null
+};
 
 struct CellForward {
   int64_t rows, size;
@@ -62,6 +69,7 @@ struct CellForward {
   const void* previous_c;
   void* h;
   void* c;
+  NarrowCopy narrow_h;
 };
 
 struct CellBackward {
@@ -72,10 +80,11 @@ struct CellBackward {
   const void* grad_h;
   void* grad_c;      // that of c in, that of previous_c out
   void* grad_gates;  // of the sums
+  NarrowCopy narrow_grad_gates;
 };
 
-void cell_forward(Call, const CellForward&);
-void cell_backward(Call, const CellBackward&);
+void cell_forward(Queue, const CellForward&);
+void cell_backward(Queue, const CellBackward&);
 
 constexpr int kMaxPlaces = 32;  // a lane for each
 constexpr int kChunk = 1024;    // logits to a warp
@@ -103,6 +112,6 @@ struct BeamStep {
   uint64_t* candidates;  // [batch, places, chunks, places]
 };
 
-void advance_beams(Call, const BeamStep&);
+void advance_beams(Queue, const BeamStep&);
 
 }  // namespace cover_fast::cuda

@@ -27,7 +27,7 @@ class Scope : public Placement {
  public:
   Scope(const char* name, const Tensor& first)
       : Placement(placement_of(name, first)),
-        call{dtype_of(name, first), current_stream(device.index())},
+        queue{dtype_of(name, first), current_stream(device.index())},
         guard_(device.index()) {}
 
   Placement floats() const { return with(ScalarType::Float); }
@@ -59,7 +59,16 @@ class Scope : public Placement {
     return narrowed(stable::sum(x, Shape(&first, 1)));
   }
 
-  const Call call;
+  NarrowCopy narrow_copy(const char* name, const std::optional<Tensor>& x, Shape shape) const {
+    if (!x) return {};
+    const ScalarType narrow = x->scalar_type();
+    if (narrow != ScalarType::Half && narrow != ScalarType::BFloat16) {
+      refuse(name, " must be float16 or bfloat16, got ", narrow);
+    }
+    return {dtype_of(name, *x), with(narrow).writable<void>(name, *x, shape)};
+  }
+
+  const Queue queue;
 
  private:
   static Placement placement_of(const char* name, const Tensor& x) {
@@ -93,7 +102,7 @@ struct Conv : ConvArguments {
 
   Tensor windows(const Scope& on) const {
     const Tensor out = on.empty({batch * steps, channels * taps});
-    gather_windows(on.call, shape(), input<void>(x), output<void>(out));
+    gather_windows(on.queue, shape(), input<void>(x), output<void>(out));
     return out;
   }
 };
@@ -105,8 +114,9 @@ std::tuple<Tensor, Tensor> conv_layer(const Tensor& x, const Tensor& weight, con
   const Conv conv(on, x, weight, lengths, causal);
   const Tensor bias = on.checked("bias", any_bias, {conv.channels});
   const Tensor sums = on.product(conv.windows(on), stable::transpose(conv.matrix(), 0, 1));
-  const Tensor y = on.empty(x.sizes()), slope = keep_slope ? on.empty(x.sizes()) : on.empty({0});
-  finish_conv(on.call, conv.shape(), parse_activation(activation), input<void>(conv.x),
+  const Tensor y = on.empty(x.sizes());
+  const Tensor slope = keep_slope ? on.empty(x.sizes()) : on.empty({0});
+  finish_conv(on.queue, conv.shape(), parse_activation(activation), input<void>(conv.x),
               input<float>(sums), input<void>(bias), output<void>(y),
               keep_slope ? output<void>(slope) : nullptr);
   return {y, slope};
@@ -122,11 +132,12 @@ std::tuple<Tensor, Tensor, Tensor> conv_layer_backward(const Tensor& any_grad_y,
   const Tensor grad_y = on.checked("grad_y", any_grad_y, x.sizes());
   const Tensor slope = on.checked("slope", any_slope, x.sizes());
   const Tensor grad_sums = on.empty({conv.batch * conv.steps, conv.channels});
-  unfinish_conv(on.call, conv.shape(), input<void>(grad_y), input<void>(slope),
+  unfinish_conv(on.queue, conv.shape(), input<void>(grad_y), input<void>(slope),
                 output<void>(grad_sums));
   const Tensor grad_matrix = on.product(stable::transpose(grad_sums, 0, 1), conv.windows(on));
-  const Tensor grad_windows = on.product(grad_sums, conv.matrix()), grad_x = on.empty(x.sizes());
-  scatter_windows(on.call, conv.shape(), input<void>(grad_y), input<float>(grad_windows),
+  const Tensor grad_windows = on.product(grad_sums, conv.matrix());
+  const Tensor grad_x = on.empty(x.sizes());
+  scatter_windows(on.queue, conv.shape(), input<void>(grad_y), input<float>(grad_windows),
                   output<void>(grad_x));
   return {grad_x, stable::view(on.narrowed(grad_matrix), weight.sizes()),
           on.sum_of_rows(grad_sums)};
@@ -154,7 +165,7 @@ std::tuple<Tensor, Tensor> additive_attention(const Tensor& query, const Tensor&
   const Tensor context = on.empty({args.batch, args.queries, args.value_width});
   const Tensor weights = on.empty({args.batch, args.queries, args.steps});
   const Tensor scores = on.floats().empty(weights.sizes());
-  attention_forward(on.call, pointers(args, scores), output<void>(context), output<void>(weights));
+  attention_forward(on.queue, pointers(args, scores), output<void>(context), output<void>(weights));
   return {context, weights};
 }
 
@@ -171,7 +182,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
   const Tensor scores = on.floats().empty(weights.sizes());
   const Tensor grad_query = on.floats().empty(query.sizes());
   const auto run = [&](void* grad_keys, void* grad_values, float* v_shares) {
-    attention_backward(on.call, pointers(args, scores), input<void>(weights),
+    attention_backward(on.queue, pointers(args, scores), input<void>(weights),
                        {input<void>(grad_context), input<void>(grad_weights),
                         output<float>(grad_query), grad_keys, grad_values, v_shares});
     return on.narrowed(grad_query);
@@ -185,19 +196,21 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
           grad_values, on.sum_of_rows(shares)};
 }
 
-void lstm_cell(const Tensor& gates, const Tensor& any_previous_c, const Tensor& h,
-               const Tensor& c) {
+void lstm_cell(const Tensor& gates, const Tensor& any_previous_c, const Tensor& h, const Tensor& c,
+               const std::optional<Tensor>& narrow_h) {
   const Scope on("gates", gates);
   check_dimensions("c", c, 2);
   const int64_t rows = c.size(0), size = c.size(1);
   const Tensor previous_c = on.checked("previous_c", any_previous_c, c.sizes());
-  cell_forward(on.call, {rows, size, on.writable<void>("gates", gates, {rows, 4 * size}),
-                         input<void>(previous_c), on.writable<void>("h", h, c.sizes()),
-                         on.writable<void>("c", c, c.sizes())});
+  cell_forward(on.queue, {rows, size, on.writable<void>("gates", gates, {rows, 4 * size}),
+                          input<void>(previous_c), on.writable<void>("h", h, c.sizes()),
+                          on.writable<void>("c", c, c.sizes()),
+                          on.narrow_copy("narrow_h", narrow_h, c.sizes())});
 }
 
 void lstm_cell_backward(const Tensor& any_gates, const Tensor& any_previous_c, const Tensor& any_c,
-                        const Tensor& any_grad_h, const Tensor& grad_c, const Tensor& grad_gates) {
+                        const Tensor& any_grad_h, const Tensor& grad_c, const Tensor& grad_gates,
+                        const std::optional<Tensor>& narrow_grad_gates) {
   const Scope on("gates", any_gates);
   check_dimensions("c", any_c, 2);
   const int64_t rows = any_c.size(0), size = any_c.size(1);
@@ -205,9 +218,10 @@ void lstm_cell_backward(const Tensor& any_gates, const Tensor& any_previous_c, c
   const Tensor previous_c = on.checked("previous_c", any_previous_c, {rows, size});
   const Tensor c = on.checked("c", any_c, {rows, size});
   const Tensor grad_h = on.checked("grad_h", any_grad_h, {rows, size});
-  cell_backward(on.call, {rows, size, input<void>(gates), input<void>(previous_c), input<void>(c),
-                          input<void>(grad_h), on.writable<void>("grad_c", grad_c, {rows, size}),
-                          on.writable<void>("grad_gates", grad_gates, gates.sizes())});
+  cell_backward(on.queue, {rows, size, input<void>(gates), input<void>(previous_c), input<void>(c),
+                           input<void>(grad_h), on.writable<void>("grad_c", grad_c, {rows, size}),
+                           on.writable<void>("grad_gates", grad_gates, gates.sizes()),
+                           on.narrow_copy("narrow_grad_gates", narrow_grad_gates, gates.sizes())});
 }
 
 void advance_beams_op(const Tensor& any_logits, const Tensor& any_barred, const Tensor& any_ids,
@@ -227,8 +241,8 @@ void advance_beams_op(const Tensor& any_logits, const Tensor& any_barred, const 
     refuse("logits must have 1 to ", kMaxPlaces, " places and 1 to ", kMaxColumns, " columns, got ",
            describe(logits.sizes()));
   }
-  const int64_t max_steps = finals.size(0),
-                barred_rows = any_barred.size(0) == 1 ? 1 : batch * places;
+  const int64_t max_steps = finals.size(0);
+  const int64_t barred_rows = any_barred.size(0) == 1 ? 1 : batch * places;
   if (max_steps < 1) refuse("finals must have room for a step, got ", describe(finals.sizes()));
   const Tensor barred =
       on.with(ScalarType::Bool).checked("barred", any_barred, {barred_rows, columns});
@@ -238,7 +252,7 @@ void advance_beams_op(const Tensor& any_logits, const Tensor& any_barred, const 
   const int64_t chunks = (columns + kChunk - 1) / kChunk;
   const Tensor normalisers = floats.empty({batch, places, chunks});
   const Tensor candidates = integers.empty({batch, places, chunks, places});
-  advance_beams(on.call,
+  advance_beams(on.queue,
                 {batch,
                  places,
                  columns,
@@ -267,10 +281,12 @@ void advance_beams_op(const Tensor& any_logits, const Tensor& any_barred, const 
 
 STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cuda, m) {
   for (const char* schema : kSharedSchemas) m.def(schema);
-  m.def("lstm_cell(Tensor(a!) gates, Tensor previous_c, Tensor(b!) h, Tensor(c!) c) -> ()");
+  m.def(
+      "lstm_cell(Tensor(a!) gates, Tensor previous_c, Tensor(b!) h, Tensor(c!) c, "
+      "Tensor(d!)? narrow_h=None) -> ()");
   m.def(
       "lstm_cell_backward(Tensor gates, Tensor previous_c, Tensor c, Tensor grad_h, "
-      "Tensor(a!) grad_c, Tensor(b!) grad_gates) -> ()");
+      "Tensor(a!) grad_c, Tensor(b!) grad_gates, Tensor(c!)? narrow_grad_gates=None) -> ()");
   m.def(
       "advance_beams(Tensor logits, Tensor barred, Tensor ids, int end, Tensor limits, "
       "Tensor margin, Tensor(a!) free, Tensor(b!) steps, Tensor(c!) best, Tensor(d!) totals, "

@@ -11,6 +11,7 @@ from unittest import mock
 
 import pytest
 import torch
+from gpu.launches import count_launches, torchs_launches
 from gpu.replay import Tape, aten, graph_engines
 from ops.harness import HAS_GPU, TOLERANCES, KernelLog, Target
 from torch.utils._pytree import tree_leaves
@@ -164,7 +165,8 @@ def test_on_the_kernels_it_equals_the_reference_search(on_the_kernels, listed):
     with KernelLog() as log:
         assert_same(engine.search(sources, **options), expected)
     shared = {f"{on_the_kernels}.{op}" for op in ("conv_layer", "additive_attention")}
-    assert log.seen == {*shared, "triton.step_linear", "triton.step_lstm", "cuda.advance_beams"}
+    layers = {f"triton.step_{layer}" for layer in ("linear", "lstm", "recurrence")}
+    assert log.seen == {*shared, *layers, "cuda.advance_beams"}
 
 
 @pytest.mark.slow
@@ -188,34 +190,35 @@ def taped_step(model, shape, device=DEVICE, backend="fused"):
     return tape
 
 
-def count_launches(tape):
-    """Ours are counted as they are launched. An op of torch's that does any work is one."""
-    if HAS_GPU:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            for func, args, kwargs, _ in tape.calls:
-                func(*args, **kwargs)
-            torch.cuda.synchronize()
-        return sum(event.device_type.name == "CUDA" for event in profile.events())
-    from gpu.emulated import launch_count
+@pytest.mark.parametrize("on_the_kernels", ["cuda"], indirect=True)
+def test_a_step_has_9_launches_and_copies_no_state(on_the_kernels):
+    model = random_model(width=6, conv_layers=0, tie_embeddings=True)
+    tape = taped_step(model, Shape(1, 2, 5, 4, 8, True, False))
+    assert count_launches(tape) == 9
+    assert torchs_launches(tape) == [aten.embedding]
 
+
+@pytest.mark.parametrize("on_the_kernels", ["triton"], indirect=True)
+def test_the_encoder_multiplies_its_inputs_once_and_copies_no_weights(on_the_kernels):
     from cover_fast.ops.triton.common import Placement
 
-    before = launch_count()
-    with mock.patch.object(Placement, "launch") as launch:
-        tape.replay()
-    torchs = [func for func, *_ in tape.calls if func.namespace == "aten"]
-    return launch_count() - before + launch.call_count + len(torchs) - torchs.count(EMPTY)
-
-
-EMPTY = aten.new_empty.default
-
-
-@pytest.mark.parametrize("on_the_kernels", ["cuda"], indirect=True)
-def test_a_step_has_at_most_12_launches_and_copies_no_state(on_the_kernels):
-    model = random_model(width=6, conv_layers=0, tie_embeddings=True)
-    tape = taped_step(model, Shape(2, 1, 3, 4, 8, True, False))
-    assert 9 <= count_launches(tape) <= 11  # and one more where the attention is kept
-    assert {f for f, *_ in tape.calls if f.namespace == "aten"} == {aten.embedding.default, EMPTY}
+    model = random_model(width=6, conv_layers=1).to(DEVICE)
+    model = snapshots.snapshot(model, torch.float32, "fused", fixed_shapes=True)
+    source = torch.tensor(random_sources(3), device=DEVICE)
+    model.encode(source)  # its self-tests
+    with mock.patch.object(Placement, "launch", autospec=True) as launch:
+        model.encode(source)
+    products = "_linear", "_recurrence", "_convolve_part"
+    names = {x.data_ptr(): name for name, x in model.named_parameters()}
+    read = [
+        names[x.data_ptr()].removeprefix("encoder.encoder.")
+        for call in launch.call_args_list
+        if call.args[1].__name__ in products
+        for x in call.args[3:]
+        if isinstance(x, torch.Tensor) and x.dim() > 1 and x.data_ptr() in names
+    ]
+    layers = [[f"weight_ih_l{i}", f"bias_ih_l{i}", *[f"weight_hh_l{i}"] * 3] for i in range(2)]
+    assert read == [*layers[0], *layers[1], "convs.0.weight"]
 
 
 def test_with_a_shortlist_a_step_at_the_papers_size_reads_26m_weights():
@@ -266,7 +269,7 @@ def test_without_the_cuda_module_torchs_ops_take_the_step(monkeypatch):
     assert [w.category for w in caught].count(RuntimeWarning) == 1
     with (
         use_backend("fused"),
-        pytest.raises(RuntimeError, match=r"cannot run (step_lstm|lstm_cell)"),
+        pytest.raises(RuntimeError, match=r"cannot run (step_linear|lstm_cell)"),
     ):
         graph_engine(model).search(sources)
 

@@ -6,14 +6,11 @@ such as `90:bfloat16:1000`: an architecture, a dtype and a width. For each it pr
 
 import json
 import sys
-from types import SimpleNamespace
 
 import torch
-import triton
-from triton.backends.compiler import GPUTarget
+from gpu.offline import compile_launches
 
 from cover_fast.ops.triton import attention, conv, step
-from cover_fast.ops.triton.common import Placement
 
 
 def both_ops(dtype, width, batch, steps, *, ragged=True, activation="relu", training=True):
@@ -24,6 +21,7 @@ def both_ops(dtype, width, batch, steps, *, ragged=True, activation="relu", trai
     lengths = empty(batch, dtype=torch.int64) if ragged else None
     mask = empty(batch, steps, dtype=torch.bool) if ragged else None
     conv.conv_layer(x, weight, v, lengths, activation, training)
+    conv.conv_layer(x, weight, v, lengths, activation, False)
     _, weights = attention.additive_attention(x, x, x, v, mask)
     attention.additive_attention_backward(x, weights, weights, x, x, x, v, mask, not training)
     if training:
@@ -35,37 +33,29 @@ def step_ops(dtype, width, rows):
     parents, bias = x.new_empty(rows, dtype=torch.int64), x.new_empty(4 * width)
     weights = x.new_empty(4 * width, 2 * width), x.new_empty(4 * width, width), bias, bias
     step.step_lstm([x, x], [False, True], parents, *weights, x, wide, x, wide)
+    step.step_recurrence(wide.new_empty(rows, 4 * width), weights[1], bias, x, wide, x, wide)
     weight, bias = x.new_empty(width, 3 * width), x.new_empty(1, width)
     step.step_linear([x] * 3, [True, False, False], parents, weight, bias, True, wide)
 
 
 def compile_case(architecture, dtype, width, *extras):
     """`tf32` among the extras allows that, and `all` takes every branch and 200 lengths."""
-    binaries = {}
-
-    def launch(_, kernel, programs, *arguments, **constants):
-        binary = kernel.run(*arguments, grid=(programs,), warmup=True, **constants)
-        binaries[binary.hash] = binary
-
-    Placement.launch = launch
-    Placement.has_fast_products = lambda x: x.dtype != torch.float32 and int(architecture) >= 80
+    launches = compile_launches(int(architecture))
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = "tf32" in extras
-    driver = SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", int(architecture), 32),
-        get_current_device=lambda: int(architecture),  # Triton caches by device
-        get_current_stream=lambda _: 0,
-    )
-    triton.runtime.driver.set_active(driver)
+
+    def binaries():
+        return {launch.binary for launch in launches}
 
     dtype, width = getattr(torch, dtype), int(width)
-    both_ops(dtype, width, 2, 5)
-    for rows in (5, 20, 1280):  # each size of tile
+    for steps in (5, 200):  # few tokens, and many
+        both_ops(dtype, width, 2, steps)
+    for rows in (5, 20, 320, 1280):  # each size of tile
         step_ops(dtype, width, rows)
-    first = len(binaries)
+    first = len(binaries())
     for steps in range(1, 201) if "all" in extras else (1, 16, 33, 200):
         both_ops(dtype, width, 1 + steps % 33, steps)
         step_ops(dtype, width, steps * steps)
-    again = len(binaries) - first
+    again = len(binaries()) - first
     if "all" in extras:
         both_ops(dtype, width, 2, 5, ragged=False, activation="tanh")
         both_ops(dtype, width, 2, 5, activation="sigmoid", training=False)
@@ -74,8 +64,9 @@ def compile_case(architecture, dtype, width, *extras):
             "name": binary.name,
             "shared": binary.metadata.shared,
             "tensor_cores": "mma." in binary.asm["ptx"],
+            "dot": "tt.dot" in binary.asm["ttir"],
         }
-        for binary in binaries.values()
+        for binary in binaries()
     ]
     return {"kernels": kernels, "compiled_again": again}
 

@@ -58,4 +58,7 @@ def library(sources, *flags):
 
 
 def sources():
-    return list(map(_text, KERNELS))
+    """The header that holds kernels is written out, so that a test can plant a fault there."""
+    header = _text(ROOT / "csrc/cuda/few_queries.cuh").replace("#pragma once", "")
+    include = '#include "cuda/few_queries.cuh"'
+    return [_text(path).replace(include, header) for path in KERNELS]

@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -34,9 +35,31 @@ def _cpu_served_as_a_gpu():
     return mock.patch.dict(kernels.KERNELS, table)
 
 
+def _tf32(x, carry=0):
+    return ((x.view(np.uint32) + np.uint32(carry)) & np.uint32(0xFFFFE000)).view(np.float32)
+
+
+def _one_product(a, b):
+    return _tf32(a) @ _tf32(b)
+
+
+def _three_products(a, b):
+    """Triton's way: the nearest TF32 values, and what is left of each operand."""
+    near_a, near_b = (np.where(np.isnan(x), x, _tf32(x, carry=0x1000)) for x in (a, b))
+    rest = _one_product(a - near_a, near_b) + _one_product(near_a, b - near_b)
+    return np.where(np.isnan(rest), 0, rest) + near_a @ near_b
+
+
+_TF32_PRODUCTS = {"TF32": _one_product, "TF32x3": _three_products}
+
+
 @contextmanager
 def _interpreter():
-    """The interpreter keeps bfloat16 as integers: it multiplies those, and rounds by truncation."""
+    """The interpreter, made to compute as a GPU does.
+
+    It keeps bfloat16 as integers: it multiplies those, and rounds by truncation. And it takes TF32
+    products exactly, where a tensor core ignores the last 13 bits of each operand.
+    """
     interpreter = pytest.importorskip("triton.runtime.interpreter")
     builder, tl = interpreter.InterpreterBuilder, interpreter.tl
     dot, cast = builder.create_dot, builder.cast_impl
@@ -50,10 +73,13 @@ def _interpreter():
             return cast(self, x, to)
         return interpreter.TensorHandle(data.numpy(), to.scalar)
 
-    def mended_dot(self, a, b, *others):
+    def mended_dot(self, a, b, sums, precision, *others):
         if a.dtype.scalar == tl.bfloat16:
             a, b = (mended_cast(self, x, tl.float32) for x in (a, b))
-        return dot(self, a, b, *others)
+        elif precision.name in _TF32_PRODUCTS:
+            product = _TF32_PRODUCTS[precision.name](a.data, b.data)
+            return interpreter.TensorHandle(sums.data + product, tl.float32)
+        return dot(self, a, b, sums, precision, *others)
 
     with (
         mock.patch.multiple(builder, create_dot=mended_dot, cast_impl=mended_cast),

@@ -15,8 +15,8 @@ from gpu.emulation import KERNELS, ROOT
 from ops.harness import run_python
 
 PRODUCTS = {"_convolve", "_weight_gradient", "_context", "_back_to_weights", "_back_to_values"}
-PRODUCTS |= {"_linear", "_lstm"}
-OTHERS = {"_list_places", "_through_activation", "_scores", "_back_through_tanh"}
+PRODUCTS |= {"_convolve_part", "_linear", "_lstm", "_recurrence"}
+OTHERS = {"_list_places", "_add_parts", "_through_activation", "_scores", "_back_through_tanh"}
 
 
 def check_triton_cases(*cases):
@@ -31,9 +31,9 @@ def check_triton_cases(*cases):
         turing = case.startswith("75")
         assert max(kernel["shared"] for kernel in kernels) <= (64 if turing else 99) * 1024, case
         assert report["compiled_again"] == 0, case
-        plain = turing or ("float32" in case and "tf32" not in case)
-        on_tensor_cores = {kernel["name"] for kernel in kernels if kernel["tensor_cores"]}
-        assert on_tensor_cores == (set() if plain else PRODUCTS), case
+        assert {kernel["name"] for kernel in kernels if kernel["dot"]} == PRODUCTS, case
+        for kernel in kernels:
+            assert kernel["tensor_cores"] == (kernel["dot"] and not turing), (case, kernel)
 
 
 @pytest.mark.slow
@@ -48,6 +48,23 @@ def check_triton_cases(*cases):
 )
 def test_triton_compiles_once_for_all_lengths(cases):
     check_triton_cases(*cases.split())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_products_of_one_sentence_fill_an_h100(dtype):
+    pytest.importorskip("triton")
+    result = run_python(Path(__file__).with_name("one_sentence.py"), dtype, TRITON_INTERPRET=None)
+    assert result.returncode == 0, result.stderr
+    kernels = list(map(json.loads, result.stdout.splitlines()))
+    names = {kernel["name"] for kernel in kernels}
+    assert names == {"_convolve_part", "_linear", "_lstm", "_recurrence"}
+    for kernel in kernels:
+        assert kernel["blocks"] >= 120, kernel
+        assert kernel["weight_loads"] == [16], kernel
+        assert kernel["stack"] == kernel["local"] == 0, kernel  # where spilled registers would go
+        if dtype == "float32" and kernel["name"] in ("_lstm", "_recurrence"):
+            assert kernel["shared"] <= 1024, kernel  # so no weight passes through its banks
 
 
 @functools.cache
@@ -81,6 +98,20 @@ def test_nvcc_has_no_warning_and_spills_no_register(source, tmp_path, monkeypatc
     assert result.returncode == 0, result.stderr
     assert set(re.findall(r"for '(sm_\d+)'", result.stderr)) == {"sm_75", "sm_80", "sm_90"}
     assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", result.stderr)) == {"0"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc on PATH")
+def test_a_steps_attention_loads_16_bytes_at_a_time(tmp_path):
+    source, target = ROOT / "csrc/cuda/attention.cu", tmp_path / "attention.ptx"
+    options = ["-std=c++17", "-O3", "-arch=sm_90", f"-I{ROOT}/csrc", "--ptx"]
+    subprocess.run(["nvcc", *options, source, "-o", target], check=True)
+    kernels = target.read_text().split(".entry ")
+    wide = [text for text in kernels if re.match(r"\w+few_queries6attendI\w+?Li[48]EEE", text)]
+    assert len(wide) == 3  # one for each dtype
+    for text in wide:
+        loads = re.findall(r"ld\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)", text)
+        assert {int(count or 1) * int(bits) // 8 for count, bits in loads} == {1, 16}  # 1: the mask
 
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a CUDA build of torch")

@@ -4,9 +4,13 @@ from unittest import mock
 
 import pytest
 import torch
-from ops.harness import REFERENCE, Target, differentiate
+from ops.harness import HAS_GPU, REFERENCE, Target, differentiate
 
 from cover_fast import ops
+
+HAS_SPLIT_TF32 = not HAS_GPU or (
+    torch.cuda.get_device_capability() >= (8, 0) and torch.version.cuda
+)
 
 
 def convolve(target):
@@ -39,7 +43,7 @@ def test_the_triton_kernel_follows_the_same_setting(allowed, request):
         ):
             convolve(target)
     precisions = {call.kwargs.get("PRECISION") for call in launch.call_args_list} - {None}
-    assert precisions == {"tf32" if allowed else "ieee"}
+    assert precisions == {"tf32" if allowed else "tf32x3" if HAS_SPLIT_TF32 else "ieee"}
 
 
 @pytest.mark.parametrize("library", ["triton", "cuda"])
@@ -48,3 +52,40 @@ def test_a_16_bit_sum_is_not_rounded_before_its_bias_is_added(library):
         x, weight = torch.tensor([[[0.0, 256, 1]]]), torch.ones(3, 3, 1)  # bfloat16 has no 257
         inputs = (t.to(target.device, target.dtype) for t in (x, weight, torch.full((3,), -256.0)))
         assert target.ops.conv_layer(*inputs, None, "relu", False)[0][0, 0, 0] == 1
+
+
+def long_sums(training, allow_tf32):
+    """The relative errors of Triton's convolution, on sums of 600 positive terms."""
+    x, weight = torch.rand(1, 8, 200) + 1, torch.rand(200, 200, 3) + 1
+    bias = torch.zeros(200)
+    exact = ops.conv_stack(x.double(), [weight.double()], [bias.double()], backend="reference")
+    with (
+        Target("triton", REFERENCE.device).active() as target,
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=allow_tf32),
+    ):
+        inputs = (t.to(target.device) for t in (x, weight, bias))
+        y, _ = target.ops.conv_layer(*inputs, None, "relu", training)
+    return y.cpu() / exact - 1
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_tf32_rounds_its_operands_so_sums_do_not_shrink(training):
+    errors = long_sums(training, allow_tf32=True)
+    assert errors.mean().abs() < 2e-5  # truncation gives -7e-4
+    assert HAS_GPU or errors.abs().max() > 1e-5  # the simulation does round
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_without_tf32_a_product_keeps_float32s_accuracy(training):
+    assert long_sums(training, allow_tf32=False).abs().max() < 1e-6
+
+
+@pytest.mark.parametrize("bits", [0x7FC00000, 0x7FFFFFFF, -1], ids=hex)
+def test_rounding_to_tf32_keeps_every_nan(bits):
+    with (
+        Target("triton", REFERENCE.device).active() as target,
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=True),
+    ):
+        weight = torch.full((4, 4, 1), bits, dtype=torch.int32).view(torch.float32)
+        inputs = target.randn(1, 2, 4), weight.to(target.device), target.randn(4)
+        assert target.ops.conv_layer(*inputs, None, "tanh", False)[0].isnan().all()

@@ -1,4 +1,4 @@
-"""The CUDA kernels' bodies on CPU threads, under AddressSanitizer."""
+"""The CUDA kernels' bodies on CPU threads, under AddressSanitizer and a check of alignment."""
 
 import subprocess
 from pathlib import Path
@@ -8,6 +8,8 @@ from gpu import emulation
 from ops.harness import run_python
 
 TESTS = Path(__file__).parents[1]
+# A GPU faults on a misaligned load, which most processors forgive.
+SANITIZERS = "-fsanitize=address,alignment", "-fsanitize-undefined-trap-on-error"
 pytestmark = pytest.mark.slow
 
 
@@ -23,7 +25,7 @@ def run_sanitized(sources, *arguments):
         *arguments or [TESTS / "gpu/sanitized.py"],
         LD_PRELOAD=f"{runtime('libasan.so')} {runtime('libstdc++.so')}",
         ASAN_OPTIONS="detect_leaks=0:detect_stack_use_after_return=0",
-        EMULATED_LIBRARY=emulation.library(sources, "-g1", "-fsanitize=address"),
+        EMULATED_LIBRARY=emulation.library(sources, "-g1", *SANITIZERS),
         CUDA_VISIBLE_DEVICES="",
     )
 
@@ -50,8 +52,10 @@ def test_no_kernel_strays_in_the_tests_of_the_ops():
             "#pragma unroll 8",
             "differs from the reference",
         ),
+        ("seen[i] = a < width &&", "seen[i] = a <= width &&", "heap-buffer-overflow"),
+        ("__syncthreads();\n    const int64_t column", "const int64_t column", "differs from"),
     ],
-    ids=["off-by-one", "missing-barrier"],
+    ids=["off-by-one", "missing-barrier", "off-by-one-in-a-step", "missing-barrier-in-a-step"],
 )
 def test_a_planted_fault_is_caught(right, wrong, complaint):
     planted = [source.replace(right, wrong) for source in emulation.sources()]

@@ -4,7 +4,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ops.harness import LAYOUTS, KernelLog, assert_close, assert_matches_reference, differentiate
+from ops.harness import (
+    LAYOUTS,
+    KernelLog,
+    assert_close,
+    assert_matches_reference,
+    differentiate,
+    misaligned,
+)
 
 from cover_fast import ops
 
@@ -179,6 +186,40 @@ def test_the_gradient_of_the_query_alone(library):
     grad_query, *others = library.ops.additive_attention_backward(*arguments, True)
     assert torch.equal(grad_query, library.ops.additive_attention_backward(*arguments, False)[0])
     assert [x.numel() for x in others] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("steps", "width", "value_width"), [(37, 264, 520), (3, 130, 33), (1024, 8, 8), (1025, 2, 3)]
+)
+def test_a_decoders_step_forward_and_back_to_its_query(cuda_variant, steps, width, value_width):
+    """Widths of several tiles, whose rows are aligned or not, and sources up to past the limit."""
+    query, keys, values, v = draw(cuda_variant, 2, 1, steps, width, value_width)
+    mask = (torch.rand(2, steps) < 0.8).to(cuda_variant.device)
+    mask[:, :2], mask[1, 8:20] = True, False
+    keys[~mask], values[~mask] = torch.nan, torch.nan
+    grads = [cuda_variant.randn(2, 1, size) for size in (value_width, steps)]
+    exact = partial(ops.additive_attention, mask=mask, backend="reference")
+    expected = differentiate(exact, [x.double() for x in (query, keys, values, v)], grads)
+
+    inputs, kernels = (query, keys, values, v, mask), cuda_variant.ops
+    context, weights = kernels.additive_attention(*inputs)
+    grad_query = kernels.additive_attention_backward(*grads, weights, *inputs, True)[0]
+    assert_close([context, weights, grad_query], expected[:3])
+
+
+@pytest.mark.parametrize("which", range(5), ids=["query", "keys", "values", "v", "gradient"])
+def test_a_step_with_one_misaligned_array(cuda_library, which):
+    def run(query, keys, values, v, grad):
+        inputs, kernels = (query, keys, values, v, None), cuda_library.ops
+        context, weights = kernels.additive_attention(*inputs)
+        return context, kernels.additive_attention_backward(grad, weights, weights, *inputs, True)[
+            0
+        ]
+
+    tensors = [*draw(cuda_library, 2, 1, 3, 8, 8), cuda_library.randn(2, 1, 8)]
+    expected = run(*tensors)
+    tensors[which] = misaligned(tensors[which])
+    assert_close(run(*tensors), expected)
 
 
 def test_the_sums_are_not_kept_for_the_backward_pass(library):

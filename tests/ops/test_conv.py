@@ -3,10 +3,11 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ops.harness import LAYOUTS, assert_close, assert_matches_reference, differentiate
+from ops.harness import LAYOUTS, KernelLog, assert_close, assert_matches_reference, differentiate
 
 from cover_fast import ops, use_backend
 from cover_fast.ops import reference
+from cover_fast.ops.conv import laid_out
 
 
 def draw(target, batch, steps, channels, layers=1, taps=3):
@@ -101,6 +102,23 @@ def test_the_reference_compiles_as_a_script(causal):
     inputs = torch.randn(2, 4, 3), torch.randn(3, 3, 3), torch.randn(3), torch.tensor([4, 2])
     scripted = torch.jit.script(reference.conv_layer)
     assert_close(scripted(*inputs, "tanh", causal), reference.conv_layer(*inputs, "tanh", causal))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    ("lengths", "channels", "taps"), [([34, 0, 5], 7, 5), ([3], 136, 3), ([2, 129], 5, 1)]
+)
+def test_triton_in_inference(triton_variant, lengths, channels, taps, causal):
+    """Up to 256 positions, it divides its product. NaN in the padding stays there."""
+    x, weight, bias = draw(triton_variant, len(lengths), max(lengths), channels, taps=taps)
+    x[0, lengths[0] :] = torch.nan
+    wide = x.double(), weight.double(), bias.double()
+    expected = reference.conv_layer(*wide, torch.tensor(lengths).to(x.device), "tanh", causal)
+    for same_weight in (weight, laid_out(weight, "tanh", None)):
+        with KernelLog() as log:
+            y = ops.conv_stack(x, [same_weight], [bias], lengths, activation="tanh", causal=causal)
+        assert log.seen == {"triton.conv_layer"}
+        assert_close(y, expected)
 
 
 def test_no_layers_still_zero_the_padding(target):

@@ -5,13 +5,15 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from ops.harness import KernelLog, assert_close
+from gpu.launches import count_launches
+from gpu.replay import Tape
+from ops.harness import HAS_GPU, KernelLog, assert_close
 from toy import random_model, random_sources
 
 from cover_fast import use_backend
 from cover_fast.model.decoder import Memory
 from cover_fast.model.seq2seq import pad_ids
-from cover_fast.ops.recurrent import Primitives, summed_loss
+from cover_fast.ops.recurrent import Primitives, primitives_for, summed_loss
 
 
 @pytest.mark.parametrize("autocast", [False, True], ids=["float32", "autocast"])
@@ -33,6 +35,28 @@ def test_the_loss_and_its_gradients(gpu_library, autocast):
     assert_close(loss, expected, 2e-2 if autocast else None)
     for ours, theirs in zip(model.parameters(), exact.parameters(), strict=True):
         assert (ours.grad - theirs.grad).norm() < (0.1 if autocast else 1e-4) * theirs.grad.norm()
+
+
+@pytest.mark.skipif(HAS_GPU, reason="cuBLAS may take several kernels for one call of the host's")
+@pytest.mark.parametrize(("dropout", "launches"), [(0, 18), (0.1, 20)])
+def test_a_target_position_takes_at_most_20_launches(cuda_library, dropout, launches):
+    """Forward and backward under autocast, with a sentence ending at every position."""
+    decoder = random_model(dropout=dropout).decoder.train()
+    values, keys, h, c = (torch.randn(*n, 12) for n in [(4, 3), (4, 3), (2, 4), (2, 4)])
+    memory = Memory(values, keys, torch.ones(4, 3, dtype=torch.bool))
+
+    def count(lengths):
+        tokens, lengths = torch.ones(4, lengths[0], 2, dtype=torch.int64), torch.tensor(lengths)
+        decoder.zero_grad()
+        with Tape(captures=False) as tape:
+            with torch.autocast("cpu", torch.bfloat16):
+                primitives = primitives_for(keys, "fused")
+                loss = summed_loss(primitives, decoder, memory, (h, c), tokens, lengths, 0.1)
+            loss.backward()
+        with torch.no_grad():
+            return count_launches(tape)
+
+    assert count([4, 3, 2, 1]) - count([2, 2, 1, 1]) == 2 * launches
 
 
 @pytest.mark.parametrize("preset", ["cover", "no-attention"])

@@ -6,7 +6,7 @@ import pytest
 import torch
 from ops.harness import REFERENCE, Target, assert_close, differentiate
 
-from cover_fast.ops import reference
+from cover_fast.ops import reference, size_classes
 from cover_fast.ops.reference import Beams
 
 END = 3
@@ -31,6 +31,19 @@ def test_the_cell_and_its_gradients(cuda_variant, rows, size):
     assert_close([h, c, grad_gates, grad_c], expected)
 
 
+@pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16], ids=str)
+@each_size
+def test_the_cell_writes_narrow_copies(cuda_library, rows, size, narrow):
+    gates, grad_gates = (cuda_library.randn(rows, 4 * size) for _ in range(2))
+    previous_c, h, c, grad_h, grad_c = (cuda_library.randn(rows, size) for _ in range(5))
+    narrow_h, narrow_grad = h.to(narrow), grad_gates.to(narrow)
+    kernels = cuda_library.ops
+    kernels.lstm_cell(gates, previous_c, h, c, narrow_h)
+    kernels.lstm_cell_backward(gates, previous_c, c, grad_h, grad_c, grad_gates, narrow_grad)
+    assert torch.equal(narrow_h, h.to(narrow))
+    assert torch.equal(narrow_grad, grad_gates.to(narrow))
+
+
 def step_inputs(target, rows, widths):
     """Inputs of which every other one is inherited, their parents, and the row that they make."""
     inputs, inherited = [target.randn(rows, n) for n in widths], [True, False, True][: len(widths)]
@@ -42,10 +55,16 @@ def step_inputs(target, rows, widths):
     return (inputs, inherited, parents), clamped, joined.double()
 
 
-# One for each size of tile, with widths that end inside a tile or pass it.
-each_product = pytest.mark.parametrize(
-    ("rows", "widths", "size"), [(6, [130, 1, 7], 9), (66, [33, 8], 17), (514, [5], 3)]
-)
+def each_product(test):
+    """One for each size of tile, with widths that end inside a tile or pass it."""
+    sizes = [(10, [1030, 1, 7], 9), (6, [530, 9], 17), (34, [130, 8], 9), (66, [33, 8], 17)]
+    test = pytest.mark.parametrize(("rows", "widths", "size"), [*sizes, (514, [5], 3)])(test)
+    return pytest.mark.usefixtures("wide_from_64_outputs")(test)
+
+
+@pytest.fixture
+def wide_from_64_outputs(monkeypatch):
+    monkeypatch.setattr(size_classes, "WIDE", 64)
 
 
 @each_product
@@ -68,6 +87,16 @@ def test_an_lstm_continues_from_each_rows_parent(triton_variant, rows, widths, s
     weights, after = [x.detach() for x in lstm.parameters()], (next_h, next_c.float())
     triton_variant.ops.step_lstm(*inputs, *weights, h, c.float(), *after)
     assert_close(after, lstm.double()(joined, (h[parents].double(), c[parents].double())))
+
+
+@each_product
+def test_a_recurrence_starts_from_its_inputs_sums(triton_variant, rows, widths, size):
+    input_sums, bias = triton_variant.randn(rows, 4 * size).float(), triton_variant.randn(4 * size)
+    weight = triton_variant.randn(4 * size, size, scale=size**-0.5)
+    h, c, next_h, next_c = (triton_variant.randn(rows, size) for _ in range(4))
+    after = next_h, next_c.float()
+    triton_variant.ops.step_recurrence(input_sums, weight, bias, h, c.float(), *after)
+    assert_close(after, cell(input_sums + h.double() @ weight.double().T + bias, c))
 
 
 def logits_without_ties(target, batch, places, columns):
@@ -126,19 +155,27 @@ def test_a_beam_wider_than_a_warp_is_refused(cuda_library):
 
 
 @pytest.fixture(
-    params=["lstm_cell", "lstm_cell_backward", "advance_beams", "step_linear", "step_lstm"]
+    params=[
+        "lstm_cell",
+        "lstm_cell_backward",
+        "advance_beams",
+        "step_linear",
+        "step_lstm",
+        "step_recurrence",
+    ]
 )
 def call(request):
     """A kernel, and good arguments by their names."""
     library = "triton" if request.param.startswith("step") else "cuda"
     with Target(library, REFERENCE.device).active() as target:
-        shapes = dict.fromkeys(["gates", "grad_gates", "out"], (6, 16))
+        shapes = dict.fromkeys(["gates", "grad_gates", "out", "input_sums"], (6, 16))
         shapes |= dict.fromkeys(
             ["previous_c", "h", "c", "grad_h", "grad_c", "next_h", "next_c"], (6, 4)
         )
         shapes |= dict.fromkeys(["weight", "weight_ih", "weight_hh"], (16, 4))
         shapes |= {"bias": (1, 16), "bias_ih": (16,), "bias_hh": (16,), "logits": (2, 3, 7)}
         known = {name: target.randn(*shape) for name, shape in shapes.items()}
+        known |= {f"narrow_{name}": known[name].bfloat16() for name in ("h", "grad_gates")}
         known |= started(target, [3, 2], 3)._asdict()
         known |= {"barred": target.randn(1, 7) > 1, "ids": target.randn(7).long(), "end": END}
         known |= {"inputs": [target.randn(6, 4)], "inherited": [True], "tanh": True}

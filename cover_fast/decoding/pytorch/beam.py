@@ -32,7 +32,8 @@ class Beam:
     def configure(self, requests: Sequence[Request], options: SearchOptions) -> None:
         """Sentences past the last request stay empty."""
         limits = [request.limit for request in requests]
-        self.books.limits.copy_(torch.tensor(limits + [0] * (len(self.books.limits) - len(limits))))
+        limits += [0] * (len(self.books.limits) - len(limits))
+        self.books.limits.copy_(torch.tensor(limits))
         self.books.margin.fill_(math.inf if options.beam_margin is None else options.beam_margin)
         # Under the other endings, hypotheses that end never use the places up.
         self.books.free.fill_(self.places if options.ending == "all" else 2**62)
@@ -70,7 +71,8 @@ class Beam:
             seen = None if coverage is None else coverage[i, None, : widths[i]]
             ranked[sentence].append((options.hypothesis(*endings[i], seen), i))
         for found in ranked:
-            found[:] = sorted(found, key=lambda pair: -pair[0].score)[: options.n_best]
+            found.sort(key=lambda pair: -pair[0].score)
+            del found[options.n_best :]
         if not (attention and options.return_attention):
             return [[hypothesis for hypothesis, _ in found] for found in ranked]
 
@@ -102,20 +104,24 @@ class _Endings:
             raise ValueError(NOT_FINITE)
         history = books.history[:steps].flatten(1, 2).cpu().numpy()
         last_steps, self.rows = np.isfinite(finals).nonzero()
-        self.terms, self._log_probs = last_steps + 1, finals[last_steps, self.rows].tolist()
+        self.terms = last_steps + 1
+        self._log_probs = finals[last_steps, self.rows].tolist()
 
         paths = np.empty((steps, len(self.rows), 2), dtype=np.int64)
         rows = self.rows
         for t in reversed(range(steps)):
             paths[t] = history[t, rows]
             rows = np.where(t <= last_steps, paths[t, :, 0], rows)
-        self._parents, self._tokens = paths[..., 0], paths[..., 1].T.tolist()
+        self._parents = paths[..., 0]
+        self._tokens = paths[..., 1].T.tolist()
 
     def __getitem__(self, i: int) -> tuple[list[int], float, bool]:
         """Its tokens, its log-probability, and whether it reached the end token."""
         tokens = self._tokens[i][: self.terms[i]]
         finished = tokens[-1] == END
-        return tokens[: len(tokens) - finished], self._log_probs[i], finished
+        if finished:
+            tokens.pop()
+        return tokens, self._log_probs[i], finished
 
     def attention(self, steps: list[Tensor], which: Any) -> Iterator[Tensor]:
         """For each step, the attention [len(which), S] with which these chose their next token."""

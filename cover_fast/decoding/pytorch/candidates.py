@@ -28,7 +28,8 @@ class Candidates(NamedTuple):
             np.append(translations[list(request.source)], [PAD, *request.prefix, *request.required])
             for request in requests
         ]
-        sentences, tokens = np.repeat(range(len(own)), list(map(len, own))), np.concatenate(own)
+        sentences = np.repeat(range(len(own)), list(map(len, own)))
+        tokens = np.concatenate(own)
         ids = np.flatnonzero(np.bincount(np.concatenate([shared, tokens])))
         listed = np.zeros((len(requests), len(ids)), dtype=bool)
         listed[:, ids.searchsorted(shared)] = True

@@ -43,8 +43,9 @@ class _FusedState(DecoderState):
 
     def recur(self, layer: int, cell: nn.Module, *inputs: Tensor) -> Tensor:
         before = self.h[layer].rows, self.c[layer]
-        after = self.h[layer], self.c[layer] = self._after.h[layer], self._after.c[layer]
+        after = self._after.h[layer], self._after.c[layer]
         step.lstm(inputs, list(cell.parameters()), before, after, **self._options)
+        self.h[layer], self.c[layer] = after
         return self.h[layer]
 
     def read_out(self, linear: nn.Linear, *inputs: Tensor, tanh: bool = True) -> Tensor:
@@ -89,11 +90,13 @@ class Decoder:
         first.features.zero_()
         if listed is not None:
             torch.index_select(decoder.output_matrix, 0, ids, out=self._weight)
-            self._bias.copy_(decoder.output_bias[ids]).masked_fill_(~listed, -math.inf)
+            self._bias.copy_(decoder.output_bias[ids])
+            self._bias.masked_fill_(~listed, -math.inf)
 
     def step(self, tokens: Tensor, parents: Tensor, odd: bool) -> tuple[Tensor, Tensor | None]:
         """From `tokens` and `parents` [B, K]: float32 logits [B, K, C], and attention [B, K, S]."""
-        state = _FusedState(self._states[odd], self._states[not odd], parents, self._backend)
+        before, after = reversed(self._states) if odd else self._states
+        state = _FusedState(before, after, parents, self._backend)
         features, attention = self._model.decoder.advance(tokens, state, self._memory)
         logits = features.new_empty(self._size, dtype=torch.float32)
         step.linear([features], self._weight, self._bias, logits, backend=self._backend)

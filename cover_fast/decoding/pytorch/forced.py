@@ -24,7 +24,8 @@ def force(
         features, weights = model.decoder.advance(tokens[:, t, None], state, memory)
         log_p = model.decoder.logits(features[:, 0]).float().log_softmax(dim=1)
         terms.append(log_p.gather(1, tokens[:, t + 1, None]))
-        attention += [] if weights is None else [weights]
+        if weights is not None:
+            attention.append(weights)
     lengths = torch.tensor([len(target) for target in targets], device=device)
     past_end = torch.arange(len(terms), device=device) > lengths[:, None]
     log_probs = torch.cat(terms, dim=1).masked_fill(past_end, 0)

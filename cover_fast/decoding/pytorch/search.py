@@ -49,8 +49,10 @@ class PyTorchSearch:
     """Searches on frozen copies of one model or several. On a GPU, threads take turns."""
 
     def __init__(self, models: list[Seq2Seq], precision: str, shortlist: Shortlist | None) -> None:
-        backend, dtype = resolve_backend(), getattr(torch, precision)
-        self._device, self._shortlist = models[0].embedding.weight.device, shortlist
+        backend = resolve_backend()
+        dtype = getattr(torch, precision)
+        self._device = models[0].embedding.weight.device
+        self._shortlist = shortlist
         self._vocabulary = Candidates(np.arange(models[0].config.target_vocab_size))
         self._recorder = Recorder() if backend == "reference" else recorder_for(self._device)
         fixed_shapes = self._recorder.captures or self._device.type != "cpu"
@@ -78,17 +80,17 @@ class PyTorchSearch:
         # To learn whether all have ended, the host must wait for the device.
         period = _STEPS_BETWEEN_WAITS if self._recorder.captures and not rules.per_hypothesis else 1
         with self._loaded(requests, options.beam_size, candidates, rules.per_hypothesis) as loaded:
-            (workspace, start, steps), attention, length = loaded, [], 0
+            workspace, start, steps = loaded
+            attention = []
+            length = 0
             workspace.beam.configure(requests, options)
             start()
             while length < limit:
-                surplus, odd = length - options.min_length, length % 2 == 1
-                if (
-                    surplus > 0
-                    and surplus % period == 0
-                    and workspace.beam.is_done(length, options)
-                ):
+                surplus = length - options.min_length
+                is_time_to_look = surplus > 0 and surplus % period == 0
+                if is_time_to_look and workspace.beam.is_done(length, options):
                     break
+                odd = length % 2 == 1
                 rules.bar(workspace.barred, length, workspace.beam)
                 weights = workspace.step(odd, rules.draw) if options.sampling else steps[odd]()
                 if options.needs_attention and weights is not None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from cover_fast.model.encoder import CoveREncoder
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.ops import step
+from cover_fast.ops.conv import laid_out
 
 
 def snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str, *, fixed_shapes: bool) -> Seq2Seq:
@@ -19,13 +20,15 @@ def snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str, *, fixed_shapes: 
             raise ValueError(f"the model's {name} holds NaN or infinity")
     copy: Any = Seq2Seq.skeleton(model.config)
     copy.load_state_dict(weights, assign=True)
-    copy.encoder.convs.backend, decoder = backend, copy.decoder
+    copy.encoder.convs.backend = backend
+    decoder = copy.decoder
     if decoder.attention is not None:
         decoder.attention.backend = backend
     if fixed_shapes:
         copy.encoder = _FixedShapeEncoder(copy.encoder, backend)
         if decoder.embedding_scale != 1:  # scaled once here, which saves a launch at each step
-            decoder.output_weight = tied = decoder.output_matrix
+            tied = decoder.output_matrix
+            decoder.output_weight = tied
             decoder.embedding.weight = nn.Parameter(tied.detach() * decoder.embedding_scale)
             decoder.embedding_scale = 1
     return copy.requires_grad_(False).eval()
@@ -38,22 +41,29 @@ def _is_finite(weight: Tensor) -> bool:
 class _FixedShapeEncoder(nn.Module):
     """A `CoveREncoder` that a CUDA graph can hold.
 
-    cuDNN must be told the lengths by the host. Here the LSTM runs on through the padding, with one
-    launch a step, and each sentence's final state is picked out afterwards.
+    cuDNN must be told the lengths by the host. Here the LSTM runs on through the padding, and each
+    sentence's final state is picked out afterwards. A layer takes one launch for the product of all
+    its inputs, and then one for each step.
     """
 
     def __init__(self, encoder: CoveREncoder, backend: str) -> None:
         super().__init__()
         self.encoder, self.backend = encoder, backend
+        conv: Any
+        for conv in encoder.convs:
+            conv.weight = nn.Parameter(laid_out(conv.weight.detach(), encoder.activation, backend))
 
     def forward(self, x: Tensor, *, lengths: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        encoder, x = self.encoder, x.transpose(0, 1).contiguous()  # [T, B, E]
+        encoder = self.encoder
+        x = x.transpose(0, 1).contiguous()  # [T, B, E]
         steps, sentences = (torch.arange(size, device=x.device) for size in x.shape[:2])
         backwards = (lengths - 1 - steps[:, None]) % len(x), sentences  # its own inverse
-        weights, last_h, last_c = iter(encoder.all_weights), [], []
+        directions = (False, True) if encoder.bidirectional else (False,)
+        weights = iter(encoder.all_weights)
+        last_h, last_c = [], []
         for _ in range(encoder.num_layers):
             outputs = []
-            for reverse in (False, True)[: 1 + encoder.bidirectional]:
+            for reverse in directions:
                 h, c = self._states(x[backwards] if reverse else x, next(weights))
                 outputs.append(h[1:][backwards] if reverse else h[1:])
                 last_h.append(h[lengths, sentences])
@@ -64,8 +74,13 @@ class _FixedShapeEncoder(nn.Module):
 
     def _states(self, x: Tensor, weights: Any) -> tuple[Tensor, Tensor]:
         """h and c [1 + T, B, H] of one layer and direction, starting with zeros."""
-        h = x.new_zeros(1 + len(x), x.size(1), self.encoder.hidden_size)
+        weight_ih, weight_hh, bias_ih, bias_hh = weights
+        steps, batch, _ = x.shape
+        input_sums = x.new_empty(steps, batch, len(weight_ih), dtype=torch.float32)
+        step.linear([x], weight_ih, bias_ih, input_sums, backend=self.backend)
+        h = x.new_zeros(1 + steps, batch, self.encoder.hidden_size)
         c = torch.zeros_like(h, dtype=torch.float32)
-        for t in range(len(x)):
-            step.lstm([x[t]], weights, (h[t], c[t]), (h[t + 1], c[t + 1]), backend=self.backend)
+        for t, sums in enumerate(input_sums):
+            before, after = (h[t], c[t]), (h[t + 1], c[t + 1])
+            step.recurrence(sums, weight_hh, bias_hh, before, after, backend=self.backend)
         return h, c

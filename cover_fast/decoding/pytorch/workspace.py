@@ -66,7 +66,8 @@ class Workspace:
         if self._listed is not None and candidates.listed is not None:
             sentences, columns = candidates.listed.shape
             self._ids[:columns] = torch.from_numpy(candidates.ids)
-            self._listed.zero_()[:sentences, :columns] = torch.from_numpy(candidates.listed)
+            self._listed.zero_()
+            self._listed[:sentences, :columns] = torch.from_numpy(candidates.listed)
 
     def start(self) -> None:
         self._decoder.start(self._source, self._ids, self._listed)

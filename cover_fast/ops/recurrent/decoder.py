@@ -2,6 +2,9 @@
 
 The backward loop needs only the query's gradient at each step. Those of the keys, the memory and
 `v` come afterwards, from one call of the attention kernel with all steps as its queries.
+
+On a GPU the host's launches set the loops' pace. So every product adds straight into the buffer
+that needs it, and under autocast the cell itself writes the narrow operand of the next ones.
 """
 
 from collections.abc import Sequence
@@ -9,17 +12,17 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from cover_fast.ops import reference
 from cover_fast.ops.recurrent.function import FusedOp, Tensors
 from cover_fast.ops.recurrent.lstm import Backward, Forward, LstmWeights, Trace
-from cover_fast.ops.recurrent.primitives import Primitives
+from cover_fast.ops.recurrent.primitives import Primitives, Product
+from cover_fast.ops.recurrent.steps import Steps
 
 
 def attention_decoder(
     primitives: Primitives,
-    sizes: list[int],
+    steps: Steps,
     embedded: Tensor,
     state: tuple[Tensor, Tensor],
     layers: Sequence[LstmWeights],
@@ -36,7 +39,7 @@ def attention_decoder(
     `dropout` [L - 1, N, H] scales each layer's output on its way to the next.
     """
     weights = (weight for layer in layers for weight in layer)
-    op = _Decoder(primitives.attending(keys, memory), sizes, mask, dropout)
+    op = _Decoder(primitives.attending(keys, memory), steps, mask, dropout)
     return op(embedded, *state, query_weight, keys, memory, v, *weights)
 
 
@@ -47,15 +50,13 @@ def _triples(tensors: Tensors) -> list[Tensors]:
 @dataclass
 class _Decoder(FusedOp):
     primitives: Primitives
-    sizes: list[int]
+    steps: Steps
     mask: Tensor
     dropout: Tensor | None
 
     def __post_init__(self) -> None:
+        self.sizes = self.steps.sizes
         self.scales = [] if self.dropout is None else [d.split(self.sizes) for d in self.dropout]
-
-    def dropped(self, x: Tensor, layer: int, t: int) -> Tensor:
-        return x * self.scales[layer][t] if self.scales else x
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         embedded, h_0, c_0, query_weight, keys, memory, v, *weights = inputs
@@ -64,16 +65,20 @@ class _Decoder(FusedOp):
         for t, (e, n) in enumerate(zip(embedded.split(self.sizes), self.sizes, strict=True)):
             query = h[-1][:n, None] @ query_weight.T
             context, _ = reference.additive_attention(query, keys[:n], memory[:n], v, self.mask[:n])
+            x = torch.cat([e, context[:, 0]], 1)
             for i, layer in enumerate(_triples(weights)):
-                x = self.dropped(h[i - 1], i - 1, t) if i else torch.cat([e, context[:, 0]], 1)
+                if i > 0 and self.scales:
+                    x = x * self.scales[i - 1][t]
                 h[i], c[i] = LstmWeights(*layer).step(x, h[i][:n], c[i][:n])
+                x = h[i]
             tops.append(h[-1])
             contexts.append(context[:, 0])
         return torch.cat(tops), torch.cat(contexts)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensors, Tensors]:
         embedded, h_0, c_0, query_weight, keys, memory, v, *flat = inputs
-        primitives, (rows, width) = self.primitives, embedded.shape
+        primitives = self.primitives
+        rows, width = embedded.shape
         weights = [LstmWeights(*layer) for layer in _triples(flat)]
         first = weights[0]
         gates = [primitives.matmul(embedded, first.input[:, :width].T, first.bias)]
@@ -82,78 +87,89 @@ class _Decoder(FusedOp):
             Forward(primitives, self.sizes, h_0[i], c_0[i], gates[i], layer.hidden)
             for i, layer in enumerate(weights)
         ]
-        times_input = [
-            primitives.hold(w.input[:, 0 if i else width :].T) for i, w in enumerate(weights)
-        ]
+        times_input = [primitives.hold(w.T) for w in _stepwise_weights(weights, width)]
         times_query = primitives.hold(query_weight.T)
 
         queries = embedded.new_empty(rows, len(query_weight))
         contexts, attention = [], []
         for t, (query, n) in enumerate(zip(queries.split(self.sizes), self.sizes, strict=True)):
-            times_query(query, layers[-1].h[t][:n], False)
+            times_query(query, layers[-1].operand[:n], False)
             context, shares = primitives.attend(
                 query[:, None], keys[:n], memory[:n], v, self.mask[:n]
             )
             contexts.append(context[:, 0])
             attention.append(shares[:, 0])
+            x = contexts[t]
             for i, layer in enumerate(layers):
-                x = self.dropped(layers[i - 1].h[t + 1], i - 1, t) if i else contexts[t]
+                if i > 0 and self.scales:
+                    x = primitives.scaled(layers[i - 1].h[t + 1], self.scales[i - 1][t])
                 times_input[i](layer.gates[t], x, True)
                 layer.step(t)
+                x = layer.operand
 
         all_contexts = torch.cat(contexts)
         traces = [buffer for layer in layers for buffer in layer.buffers]
         kept = [queries, torch.cat(attention), all_contexts, *traces]
-        return (layers[-1].buffers[1], all_contexts), kept
+        return (layers[-1].outputs, all_contexts), kept
 
     def backward(self, inputs: Tensors, kept: Tensors, *grads: Tensor) -> Tensors:
         embedded, h_0, c_0, query_weight, keys, memory, v, *flat = inputs
         queries, attention, contexts, *buffers = kept
         primitives, width = self.primitives, embedded.size(1)
         weights = [LstmWeights(*layer) for layer in _triples(flat)]
-        grad_h, grad_c = h_0.new_zeros(h_0.shape), c_0.new_zeros(c_0.shape)
+        grad_tops, grad_contexts = (g.clone(memory_format=torch.contiguous_format) for g in grads)
+        grad_outputs = [*(torch.zeros_like(grad_tops) for _ in weights[1:]), grad_tops]
         traces = [Trace(self.sizes, h_0[i], c_0[i], b) for i, b in enumerate(_triples(buffers))]
         layers = [
-            Backward(primitives, trace, weights[i].hidden, grad_h[i], grad_c[i])
+            Backward(primitives, trace, weights[i].hidden, grad_outputs[i])
             for i, trace in enumerate(traces)
         ]
-        times_input = [
-            primitives.hold(w.input[:, 0 if i else width :]) for i, w in enumerate(weights)
-        ]
+        times_input = [primitives.hold(w) for w in _stepwise_weights(weights, width)]
         times_query = primitives.hold(query_weight)
 
-        grad_contexts = grads[1].clone(memory_format=torch.contiguous_format)
-        by_step = (x.split(self.sizes) for x in (grads[0], grad_contexts, queries, attention))
-        steps = list(enumerate(zip(self.sizes, *by_step, strict=True)))
-        for t, (n, grad, grad_context, query, shares) in reversed(steps):
+        # The loss does not read the attention's weights, so their own gradient is zero.
+        of_attention = grad_contexts, torch.zeros_like(attention), attention, queries
+        by_step = [x[:, None].split(self.sizes) for x in of_attention]
+        for t, n in reversed(list(enumerate(self.sizes))):
             for i in range(len(layers) - 1, 0, -1):
-                below = grad.new_empty(grad.shape)
-                times_input[i](below, layers[i].step(t, grad), False)
-                grad = self.dropped(below, i - 1, t)
-            times_input[0](grad_context, layers[0].step(t, grad), True)
-            step = (query[:, None], keys[:n], memory[:n], v, self.mask[:n])
+                self.pass_down(times_input[i], layers[i].step(t), layers[i - 1], i - 1, t)
+            grad_context, *others = (x[t] for x in by_step)
+            times_input[0](grad_context[:, 0], layers[0].step(t), True)
             grad_query, *_ = primitives.attend_backward(
-                grad_context[:, None], shares[:, None], *step, query_only=True
+                grad_context, *others, keys[:n], memory[:n], v, self.mask[:n], query_only=True
             )
-            times_query(grad_h[-1, :n], grad_query[:, 0], True)
+            times_query(layers[-1].grad_h[t][:n], grad_query[:, 0], True)
 
-        grad_queries, *grad_attention = self.attention_gradients(
-            grad_contexts, attention, queries, keys, memory, v
+        grad_queries, *grad_attention = primitives.attend_backward(
+            *map(self.steps.pad, of_attention), keys, memory, v, self.mask, query_only=False
+        )
+        grad_query_weight = primitives.matmul(
+            self.steps.pack(grad_queries).T, traces[-1].previous_h()
         )
         grad_weights = list(layers[0].weight_gradients(torch.cat([embedded, contexts], 1)))
         for i, layer in enumerate(layers[1:]):
-            below = traces[i].buffers[1]
+            below = traces[i].outputs
             x = below if self.dropout is None else below * self.dropout[i]
             grad_weights += layer.weight_gradients(x)
         grad_embedded = primitives.matmul(layers[0].grad_gates, weights[0].input[:, :width])
-        grad_query_weight = primitives.matmul(grad_queries.T, traces[-1].previous_h())
+        grad_h = torch.stack([layer.grad_h[0] for layer in layers])
+        grad_c = torch.stack([layer.grad_c for layer in layers])
         return grad_embedded, grad_h, grad_c, grad_query_weight, *grad_attention, *grad_weights
 
-    def attention_gradients(self, *tensors: Tensor) -> Tensors:
-        """The first three tensors are packed, as is the first gradient."""
-        sizes = torch.tensor(self.sizes, device="cpu")
-        padded = [pad_packed_sequence(PackedSequence(x, sizes), True)[0] for x in tensors[:3]]
-        grad_queries, *others = self.primitives.attend_backward(
-            *padded, *tensors[3:], self.mask, query_only=False
-        )
-        return torch.cat([grad_queries[:n, t] for t, n in enumerate(self.sizes)]), *others
+    def pass_down(
+        self, times_input: Product, grad_gates: Tensor, below: Backward, layer: int, t: int
+    ) -> None:
+        """Adds to the gradient of step t's output of `layer`, from the gates of the one above."""
+        grad_output = below.grad_h[t + 1]
+        if self.scales:
+            grad_dropped = torch.empty_like(grad_output)
+            times_input(grad_dropped, grad_gates, False)
+            grad_output.addcmul_(grad_dropped, self.scales[layer][t])
+        else:
+            times_input(grad_output, grad_gates, True)
+
+
+def _stepwise_weights(weights: Sequence[LstmWeights], embedding_size: int) -> list[Tensor]:
+    """Each layer's weights for the input that is known only step by step."""
+    first, *others = weights
+    return [first.input[:, embedding_size:], *(layer.input for layer in others)]

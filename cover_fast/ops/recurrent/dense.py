@@ -1,5 +1,6 @@
 """The products that do not depend on a recurrent state, and the loss."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -40,7 +41,8 @@ class _Linear(FusedOp):
         return [self.primitives.matmul(x, weight.T, bias)], []
 
     def backward(self, inputs: Tensors, kept: Tensors, *grads: Tensor) -> Tensors:
-        (x, weight, _), (grad,) = inputs, grads
+        x, weight, _ = inputs
+        (grad,) = grads
         return self.primitives.matmul(grad, weight), self.primitives.matmul(grad.T, x), grad.sum(0)
 
 
@@ -63,8 +65,8 @@ class _CrossEntropy(FusedOp):
         vocabulary = len(weight)
         # Enough rows to repay a pass over the weights, and on a GPU to repay the launches.
         most = 512 if x.is_cpu else max(512, 2**26 // vocabulary)
-        chunks = -(-len(x) // most)
-        space = x.new_empty(-(-len(x) // chunks), vocabulary)
+        chunks = math.ceil(len(x) / most)
+        space = x.new_empty(math.ceil(len(x) / chunks), vocabulary)
         loss = x.new_zeros((), dtype=torch.promote_types(x.dtype, torch.float32))
         grads = [t.new_empty(t.shape) for t in inputs] if self.with_gradients else []
 

@@ -1,15 +1,15 @@
-"""The decoder's loss by fused ops over packed rows. `Decoder.step` defines what this computes."""
+"""The decoder's loss by fused ops over packed rows. `Decoder.advance` defines what it computes."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pack_padded_sequence
 
 from cover_fast.ops.recurrent.decoder import attention_decoder
 from cover_fast.ops.recurrent.dense import linear, summed_cross_entropy
 from cover_fast.ops.recurrent.lstm import LstmWeights, lstm_layer
 from cover_fast.ops.recurrent.primitives import Primitives
+from cover_fast.ops.recurrent.steps import Steps
 
 
 def summed_loss(
@@ -25,9 +25,8 @@ def summed_loss(
 
     `tokens` [B, T, 2] holds each step's input and target. `lengths` are sorted and positive.
     """
-    packed = pack_padded_sequence(tokens, lengths, batch_first=True)
-    previous, target = packed.data.unbind(1)
-    sizes = packed.batch_sizes.tolist()
+    steps = Steps(lengths, tokens.device)
+    previous, target = steps.pack(tokens).unbind(1)
     e = decoder.embed(previous)  # [N, E]
     h, c = (x.to(e.dtype) for x in state)
     values = memory.values.to(e.dtype)
@@ -37,18 +36,18 @@ def summed_loss(
     ]
 
     if decoder.attention is None:
-        context = torch.cat([values[:size, 0] for size in sizes])
+        context = steps.pack(values[:, :1].expand(-1, len(steps.sizes), -1))
         s = torch.cat([e, context], dim=1)
         for i, layer in enumerate(layers):
-            s, _, _ = lstm_layer(
-                primitives, sizes, decoder.dropout(s) if i else s, h[i], c[i], layer
-            )
+            if i > 0:
+                s = decoder.dropout(s)
+            s = lstm_layer(primitives, steps.sizes, s, h[i], c[i], layer)
     else:
         dropping = decoder.training and decoder.dropout.p > 0
         shape = (len(layers) - 1, len(e), h.size(2))
         s, context = attention_decoder(
             primitives,
-            sizes,
+            steps,
             e,
             (h, c),
             layers,

@@ -4,7 +4,6 @@ Only the product with the previous state is taken step by step. The input's prod
 the loop, and the weights' gradients after the backward loop, each as one product over all rows.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,10 +20,8 @@ class LstmWeights(NamedTuple):
     bias: Tensor  # [4H], the sum of torch's two
 
     def step(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        sums = x @ self.input.T + h @ self.hidden.T + self.bias
-        entry, forget, candidate, output = sums.chunk(4, dim=1)
-        c = forget.sigmoid() * c + entry.sigmoid() * candidate.tanh()
-        return output.sigmoid() * c.tanh(), c
+        no_bias = torch.zeros_like(self.bias)
+        return torch.lstm_cell(x, (h, c), self.input, self.hidden, self.bias, no_bias)
 
 
 def lstm_layer(
@@ -34,26 +31,32 @@ def lstm_layer(
     h_0: Tensor,
     c_0: Tensor,
     weights: LstmWeights,
-) -> tuple[Tensor, ...]:
-    """From `x` [N, I] and a state [B, H]: the outputs [N, H], and each sentence's last h and c."""
-    return _Layer(primitives, sizes)(x, h_0, c_0, *weights)
+) -> Tensor:
+    """From `x` [N, I] and a state [B, H], the outputs [N, H]."""
+    (outputs,) = _Layer(primitives, sizes)(x, h_0, c_0, *weights)
+    return outputs
 
 
 class Trace:
     """A layer's gates [N, 4H] and states [N, H], seen step by step. h[t] is the state before t."""
 
     def __init__(self, sizes: list[int], h_0: Tensor, c_0: Tensor, buffers: Tensors) -> None:
-        gates, h, c = self.buffers = buffers
-        self.sizes = sizes
+        self.sizes, self.buffers = sizes, buffers
+        gates, self.outputs, cells = buffers
         self.gates = gates.split(sizes)
-        self.h, self.c = [h_0, *h.split(sizes)], [c_0, *c.split(sizes)]
+        self.h = [h_0, *self.outputs.split(sizes)]
+        self.c = [c_0, *cells.split(sizes)]
 
     def previous_h(self) -> Tensor:
         return torch.cat([h[:size] for h, size in zip(self.h, self.sizes, strict=False)])
 
 
 class Forward(Trace):
-    """Starts from gates that hold their bias and what is known of their input's product."""
+    """Starts from gates that hold their bias and what is known of their input's product.
+
+    Attributes:
+        operand: the latest `h`, in the dtype of the products.
+    """
 
     def __init__(
         self,
@@ -67,36 +70,42 @@ class Forward(Trace):
         h, c = (gates.new_empty(len(gates), h_0.size(1)) for _ in range(2))
         super().__init__(sizes, h_0, c_0, (gates, h, c))
         self.primitives, self.times_hidden = primitives, primitives.hold(hidden.T)
+        self.operand = primitives.operand(h_0)
 
-    def step(self, t: int) -> Tensor:
-        size = self.sizes[t]
-        self.times_hidden(self.gates[t], self.h[t][:size], True)
-        self.primitives.cells.lstm_cell(
-            self.gates[t], self.c[t][:size], self.h[t + 1], self.c[t + 1]
-        )
-        return self.h[t + 1]
+    def step(self, t: int) -> None:
+        size, gates = self.sizes[t], self.gates[t]
+        self.times_hidden(gates, self.operand[:size], True)
+        self.operand = self.primitives.cell(gates, self.c[t][:size], self.h[t + 1], self.c[t + 1])
 
 
 class Backward:
-    """Carries `grad_h` and `grad_c` [B, H] back from the last states to the first, in place."""
+    """Carries the states' gradients back from the last step to the first.
+
+    Attributes:
+        grad_h: the gradient of each of the trace's `h`. Whatever read one adds its share here,
+            before the step that made it is taken back. All but the first are views of
+            `grad_outputs` [N, H].
+        grad_c: that of the cells [B, H] before the latest step taken back.
+    """
 
     def __init__(
-        self, primitives: Primitives, trace: Trace, hidden: Tensor, grad_h: Tensor, grad_c: Tensor
+        self, primitives: Primitives, trace: Trace, hidden: Tensor, grad_outputs: Tensor
     ) -> None:
         self.primitives, self.trace, self.times_hidden = primitives, trace, primitives.hold(hidden)
-        self.grad_h, self.grad_c = grad_h, grad_c
+        first = trace.h[0]
+        self.grad_h = [first.new_zeros(first.shape), *grad_outputs.split(trace.sizes)]
+        self.grad_c = first.new_zeros(first.shape)
         self.grad_gates = torch.empty_like(trace.buffers[0])
         self.steps = self.grad_gates.split(trace.sizes)
 
-    def step(self, t: int, grad_output: Tensor) -> Tensor:
-        """Returns the gradient of this step's gates."""
+    def step(self, t: int) -> Tensor:
+        """Returns the gradient of this step's gates, in the dtype of the products."""
         trace, size = self.trace, self.trace.sizes[t]
-        grad_h, grad_c = self.grad_h[:size].add_(grad_output), self.grad_c[:size]
-        self.primitives.cells.lstm_cell_backward(
-            trace.gates[t], trace.c[t][:size], trace.c[t + 1], grad_h, grad_c, self.steps[t]
-        )
-        self.times_hidden(grad_h, self.steps[t], False)
-        return self.steps[t]
+        kept = trace.gates[t], trace.c[t][:size], trace.c[t + 1]
+        grads = self.grad_h[t + 1], self.grad_c[:size], self.steps[t]
+        operand = self.primitives.cell_backward(*kept, *grads)
+        self.times_hidden(self.grad_h[t][:size], operand, True)
+        return operand
 
     def weight_gradients(self, x: Tensor) -> LstmWeights:
         grad = self.grad_gates
@@ -107,12 +116,6 @@ class Backward:
         )
 
 
-def _last_rows(steps: Sequence[Tensor]) -> Tensor:
-    """Each sentence's row from the step at which it ends."""
-    going_on = [*(len(step) for step in steps[1:]), 0]
-    return torch.cat([step[n:] for step, n in zip(steps, going_on, strict=True)][::-1])
-
-
 @dataclass
 class _Layer(FusedOp):
     primitives: Primitives
@@ -120,12 +123,11 @@ class _Layer(FusedOp):
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         x, h, c, *weights = inputs
-        hs, cs = [], []
+        outputs = []
         for step in x.split(self.sizes):
             h, c = LstmWeights(*weights).step(step, h[: len(step)], c[: len(step)])
-            hs.append(h)
-            cs.append(c)
-        return torch.cat(hs), _last_rows(hs), _last_rows(cs)
+            outputs.append(h)
+        return (torch.cat(outputs),)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensors, Tensors]:
         x, h_0, c_0, input_weight, hidden, bias = inputs
@@ -133,13 +135,13 @@ class _Layer(FusedOp):
         layer = Forward(self.primitives, self.sizes, h_0, c_0, gates, hidden)
         for t in range(len(self.sizes)):
             layer.step(t)
-        return (layer.buffers[1], _last_rows(layer.h[1:]), _last_rows(layer.c[1:])), layer.buffers
+        return [layer.outputs], layer.buffers
 
     def backward(self, inputs: Tensors, kept: Tensors, *grads: Tensor) -> Tensors:
         x, h_0, c_0, input_weight, hidden, _ = inputs
-        grad_h, grad_c = (g.clone(memory_format=torch.contiguous_format) for g in grads[1:])
-        layer = Backward(self.primitives, Trace(self.sizes, h_0, c_0, kept), hidden, grad_h, grad_c)
-        for t, grad_output in reversed(list(enumerate(grads[0].split(self.sizes)))):
-            layer.step(t, grad_output)
+        grad_outputs = grads[0].clone(memory_format=torch.contiguous_format)
+        layer = Backward(self.primitives, Trace(self.sizes, h_0, c_0, kept), hidden, grad_outputs)
+        for t in reversed(range(len(self.sizes))):
+            layer.step(t)
         grad_x = self.primitives.matmul(layer.grad_gates, input_weight)
-        return grad_x, grad_h, grad_c, *layer.weight_gradients(x)
+        return grad_x, layer.grad_h[0], layer.grad_c, *layer.weight_gradients(x)

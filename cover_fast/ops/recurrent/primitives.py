@@ -11,7 +11,7 @@ from torch import Tensor
 from cover_fast.backend import resolve_backend
 from cover_fast.ops import kernels, reference
 from cover_fast.ops.arguments import is_autocasting
-from cover_fast.ops.libraries import CPU
+from cover_fast.ops.libraries import CPU, CUDA
 
 # (out, a, accumulate): out = a @ b or out += a @ b, for a `b` that is held.
 Product = Callable[[Tensor, Tensor, bool], None]
@@ -28,6 +28,8 @@ class Primitives:
     attention: Any = None  # the ops of a library that has attention; see `attending`
     cells: Any = reference  # has lstm_cell and lstm_cell_backward
     narrow: torch.dtype | None = None
+    # On a GPU: the cells write narrow copies, and a narrow product adds into float32.
+    mixes_dtypes: bool = False
     backend: str = "reference"
 
     def attending(self, keys: Tensor, values: Tensor) -> "Primitives":
@@ -36,10 +38,22 @@ class Primitives:
         attention = kernels.choose("additive_attention", keys, self.backend, **widths)
         return replace(self, attention=attention)
 
+    def operand(self, x: Tensor) -> Tensor:
+        """`x` in the dtype of the products."""
+        return x if self.narrow is None else x.to(self.narrow)
+
+    def scaled(self, x: Tensor, scale: Tensor) -> Tensor:
+        """`operand(x * scale)`, in one pass."""
+        return torch.mul(x, scale, out=torch.empty_like(x, dtype=self.narrow))
+
     def multiply(self, out: Tensor, a: Tensor, b: Tensor, accumulate: bool = False) -> None:
-        if self.narrow is not None:
-            product = a.to(self.narrow) @ b.to(self.narrow)
-            (out.add_ if accumulate else out.copy_)(product)
+        a, b = self.operand(a), self.operand(b)
+        if self.mixes_dtypes:
+            torch.addmm(out, a, b, out_dtype=out.dtype, beta=int(accumulate), out=out)
+        elif self.narrow is not None and accumulate:
+            out.add_(a @ b)
+        elif self.narrow is not None:
+            out.copy_(a @ b)
         elif self.cpu is not None:
             self.cpu.matmul.default(out, a, b, accumulate)
         else:
@@ -55,8 +69,24 @@ class Primitives:
         if self.narrow is None and self.cpu is not None:
             packed, run = self.cpu.pack.default(b), self.cpu.matmul_packed.default
             return lambda out, a, accumulate: run(out, a, packed, accumulate)
-        b = b.to(self.narrow or b.dtype)
+        b = self.operand(b)
         return lambda out, a, accumulate: self.multiply(out, a, b, accumulate)
+
+    def cell(self, gates: Tensor, previous_c: Tensor, h: Tensor, c: Tensor) -> Tensor:
+        """`reference.lstm_cell`. It returns `operand(h)`."""
+        return self._run_cell(self.cells.lstm_cell, (gates, previous_c, h, c), h)
+
+    def cell_backward(self, *tensors: Tensor) -> Tensor:
+        """`reference.lstm_cell_backward`. It returns `operand(grad_gates)`."""
+        return self._run_cell(self.cells.lstm_cell_backward, tensors, tensors[-1])
+
+    def _run_cell(self, kernel: Any, tensors: tuple[Tensor, ...], result: Tensor) -> Tensor:
+        if not self.mixes_dtypes:
+            kernel(*tensors)
+            return self.operand(result)
+        copy = torch.empty_like(result, dtype=self.narrow)
+        kernel(*tensors, copy)
+        return copy
 
     def attend(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         """`inputs` are query, keys, values, v and mask."""
@@ -65,27 +95,36 @@ class Primitives:
         return self.attention.additive_attention.default(*inputs)
 
     def attend_backward(
-        self, grad_context: Tensor, weights: Tensor, *inputs: Tensor, query_only: bool
+        self,
+        grad_context: Tensor,
+        grad_weights: Tensor,
+        weights: Tensor,
+        *inputs: Tensor,
+        query_only: bool,
     ) -> tuple[Tensor, ...]:
         if self.attention is None:
             run = partial(reference.additive_attention, mask=inputs[4])
             leaves = [x.detach().requires_grad_() for x in inputs[:4]]
             with torch.enable_grad():
-                context, _ = run(*leaves)
-            return torch.autograd.grad(context, leaves[:1] if query_only else leaves, grad_context)
+                outputs = run(*leaves)
+            wanted = leaves[:1] if query_only else leaves
+            return torch.autograd.grad(outputs, wanted, (grad_context, grad_weights))
         kernel = self.attention.additive_attention_backward.default
-        return kernel(grad_context, torch.zeros_like(weights), weights, *inputs, query_only)
+        return kernel(grad_context, grad_weights, weights, *inputs, query_only)
 
 
 def primitives_for(weight: Tensor, backend: str | None) -> Primitives | None:
     """The primitives for a model with such weights, or None where only the reference will do."""
     if kernels.needs_reference(backend) or torch.compiler.is_compiling() or weight.is_meta:
         return None
-    cells = kernels.choose("lstm_cell", weight, backend)
-    narrowed = is_autocasting(weight.device) and weight.dtype == torch.float32
+    narrow = None
+    if is_autocasting(weight.device) and weight.dtype == torch.float32:
+        narrow = torch.get_autocast_dtype(weight.device.type)
+    cells = kernels.choose("lstm_cell", weight, backend, narrow=narrow)
     return Primitives(
         cpu=cells if cells is CPU.ops else None,
         cells=cells or reference,
-        narrow=torch.get_autocast_dtype(weight.device.type) if narrowed else None,
+        narrow=narrow,
+        mixes_dtypes=narrow is not None and cells is CUDA.ops,
         backend=resolve_backend(backend),
     )

@@ -35,6 +35,10 @@ _SCHEMAS = {
         " Tensor bias_ih, Tensor bias_hh, Tensor h, Tensor c, Tensor(a!) next_h, Tensor(b!) next_c)"
         " -> ()"
     ),
+    step.step_recurrence: (
+        "(Tensor input_sums, Tensor weight_hh, Tensor bias_hh, Tensor h, Tensor c,"
+        " Tensor(a!) next_h, Tensor(b!) next_c) -> ()"
+    ),
 }
 
 _library = torch.library.Library("cover_fast_triton", "FRAGMENT")

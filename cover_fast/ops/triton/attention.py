@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from cover_fast.ops.triton.common import Placement, program, span, tanh
+from cover_fast.ops.triton.common import Placement, dot, program, span, tanh
 
 # Queries, or steps, to a tile: the fewest that tl.dot takes.
 ROWS = tl.constexpr(16)
@@ -100,7 +100,7 @@ def _context(
         if column_tile == 0:
             tl.store(weights + at, weight, asked & (s < steps)[None, :])
         value = _rows(values, b * steps + s, attended, d, WIDTH)
-        sums = tl.dot(weight, value, sums, input_precision=PRECISION)
+        sums = dot(weight, value, sums, PRECISION)
     _store_rows(context, sums, b * queries + q, q < queries, d, WIDTH)
 
 
@@ -132,7 +132,7 @@ def _back_to_weights(
             d = span(tile, TILE)
             incoming = _rows(grad_context, row, asked, d, WIDTH)
             value = _rows(values, b * steps + t, attended, d, WIDTH)
-            grad = tl.dot(incoming, tl.trans(value), grad, input_precision=PRECISION)
+            grad = dot(incoming, tl.trans(value), grad, PRECISION)
         tl.store(grads + at, grad, seen)
         weight = tl.load(weights + at, seen, 0.0).to(tl.float32)
         mean += tl.sum(weight * grad, 1)
@@ -162,7 +162,7 @@ def _back_to_values(
         inside = (t < steps)[:, None] & asked[None, :]
         weight = tl.load(weights + row[None, :] * steps + t[:, None], inside, 0.0)
         incoming = _rows(grad_context, row, asked, d, WIDTH)
-        sums = tl.dot(weight, incoming, sums, input_precision=PRECISION)
+        sums = dot(weight, incoming, sums, PRECISION)
     sums = tl.where(_attended(mask, b, t, steps)[:, None], sums, 0.0)
     _store_rows(grad_values, sums, b * steps + t, t < steps, d, WIDTH)
 
@@ -252,7 +252,8 @@ def additive_attention(
     query: Tensor, keys: Tensor, values: Tensor, v: Tensor, mask: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     x = _Inputs(query, keys, values, v, mask)
-    place, (batch, queries, _) = x.place, x.pairs
+    place = x.place
+    batch, queries, _ = x.pairs
     scores = place.empty(*x.pairs, dtype=torch.float32)
     x.over_keys(_scores, x.step_tiles * queries, x.query, x.keys, x.v, x.mask, scores, TILE=256)
 
@@ -274,7 +275,8 @@ def additive_attention_backward(
     query_only: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     x = _Inputs(query, keys, values, v, mask)
-    place, (batch, queries, _) = x.place, x.pairs
+    place = x.place
+    batch, queries, _ = x.pairs
     grad_context = place.checked("grad_context", grad_context, batch, queries, values.size(2))
     grad_weights = place.checked("grad_weights", grad_weights, *x.pairs)
     weights = place.checked("weights", weights, *x.pairs)
@@ -286,9 +288,11 @@ def additive_attention_backward(
     incoming = grad_context, grad_weights, weights
     x.over_values(_back_to_weights, x.query_tiles, *incoming, x.values, x.mask, grads, means)
 
-    grad_keys, grad_values = (place.empty(*[0] if query_only else t.shape) for t in (keys, values))
+    grad_query.zero_()
+    grad_keys = place.empty(0) if query_only else place.empty(*keys.shape)
+    grad_values = place.empty(0) if query_only else place.empty(*values.shape)
     inputs = grads, means, weights, x.query, x.keys, x.v, x.mask
-    outputs = grad_query.zero_(), *((None, None) if query_only else (grad_keys, v_shares))
+    outputs = (grad_query, None, None) if query_only else (grad_query, grad_keys, v_shares)
     # One warp, so that the sum over a tile's keys needs no shared memory.
     programs = triton.cdiv(len(v), 64)
     x.over_keys(_back_through_tanh, programs, *inputs, *outputs, TILE=64, num_warps=1)

@@ -27,6 +27,22 @@ def tanh(x, PRECISE: tl.constexpr):
 
 
 @triton.jit
+def _to_tf32(x):
+    """Rounds float32 to the nearest value with 10 bits of mantissa."""
+    bits = (x.to(tl.uint32, bitcast=True) + 0x1000) & 0xFFFFE000
+    return tl.where(x == x, bits.to(tl.float32, bitcast=True), x)  # the carry would clear a NaN
+
+
+@triton.jit
+def dot(a, b, sums, PRECISION: tl.constexpr):
+    """`sums + a @ b`. Left alone, TF32 would truncate its operands, and every sum would shrink."""
+    if PRECISION == "tf32":
+        a = _to_tf32(a)
+        b = _to_tf32(b)
+    return tl.dot(a, b, sums, input_precision=PRECISION)
+
+
+@triton.jit
 def span(tile, SIZE: tl.constexpr):
     """The indices of a tile."""
     return tl.arange(0, SIZE) + tile * SIZE
@@ -40,6 +56,13 @@ def program(inner, middle):
     """
     flat = tl.program_id(0)
     return (flat // inner // middle).to(tl.int64), flat // inner % middle, flat % inner
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """`tensor` itself, or a dense and aligned copy. Triton would compile again for another."""
+    if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 @dataclass(frozen=True)
@@ -62,21 +85,21 @@ class Placement:
     def checked(
         self, name: str, tensor: Tensor, *shape: int | str, dtype: torch.dtype | None = None
     ) -> Tensor:
-        """`tensor` itself, or a dense and aligned copy. Triton would compile again for another."""
-        self._check(name, tensor, shape, dtype or self.dtype)
-        if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
-            return tensor
-        return tensor.clone(memory_format=torch.contiguous_format)
+        self.check(name, tensor, *shape, dtype=dtype)
+        return dense(tensor)
 
     def writable(
         self, name: str, tensor: Tensor, *shape: int, dtype: torch.dtype | None = None
     ) -> Tensor:
-        self._check(name, tensor, shape, dtype or self.dtype)
+        self.check(name, tensor, *shape, dtype=dtype)
         if not tensor.is_contiguous():
             raise ValueError(f"{name} is written in place, and must be contiguous")
         return tensor
 
-    def _check(self, name: str, tensor: Tensor, shape: Any, dtype: torch.dtype) -> None:
+    def check(
+        self, name: str, tensor: Tensor, *shape: int | str, dtype: torch.dtype | None = None
+    ) -> None:
+        dtype = dtype or self.dtype
         check_shape(name, tensor, *shape)
         if tensor.dtype != dtype:
             raise ValueError(f"{name} must have dtype {dtype}, got {tensor.dtype}")
@@ -86,17 +109,25 @@ class Placement:
     def empty(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return torch.empty(shape, device=self.device, dtype=dtype or self.dtype)
 
-    def has_fast_products(self) -> bool:
-        """Whether `tl.dot` has 16-bit tensor cores. Triton leaves those of a T4 unused."""
-        if self.dtype == torch.float32:
-            return False
+    def has_tensor_cores(self) -> bool:
+        """Whether `tl.dot` uses any. Triton leaves those of a T4 unused."""
         return self.device.type != "cuda" or torch.cuda.get_device_capability(self.device) >= (8, 0)
 
+    def has_fast_products(self) -> bool:
+        return self.dtype != torch.float32 and self.has_tensor_cores()
+
     def precision(self, setting: Any) -> str:
-        """For `tl.dot`: TF32 only if `setting`, one of `torch.backends`, allows it."""
-        return (
-            "tf32" if self.dtype == torch.float32 and setting.fp32_precision == "tf32" else "ieee"
-        )
+        """For `dot`: TF32 only if `setting`, one of `torch.backends`, allows it.
+
+        Otherwise `tf32x3` splits each operand in two, and three TF32 products keep float32's
+        accuracy. Only NVIDIA has it. `ieee` takes no tensor cores, and its loads collide in the
+        banks of shared memory.
+        """
+        if self.dtype != torch.float32 or not self.has_tensor_cores():
+            return "ieee"
+        if setting.fp32_precision == "tf32":
+            return "tf32"
+        return "ieee" if torch.version.hip else "tf32x3"
 
     def launch(self, kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
         """On this device's current stream."""

@@ -4,6 +4,9 @@ A small kernel first lists the batch's positions with the real ones in front. A 
 takes its rows from that list, so it is full whatever the lengths are, and the tiles that get only
 padding write zeros and stop. No window is ever written out: each tap reads the same rows, shifted.
 The input's gradient is the same kernel again, with the taps reversed and the weights transposed.
+
+A few sentences make too few tiles to fill a device. In inference, the inner dimension of their
+product is therefore divided among several programs, and a second launch adds the parts in order.
 """
 
 # Triton gives annotations a meaning of its own, so kernels have none but tl.constexpr.
@@ -17,7 +20,10 @@ import triton.language as tl
 from torch import Tensor
 
 from cover_fast.config import check_activation
-from cover_fast.ops.triton.common import Placement, program, span, tanh
+from cover_fast.ops.size_classes import FEW_TOKENS
+from cover_fast.ops.triton.common import Placement, dense, dot, program, span, tanh
+
+_PARTS = 4
 
 
 @triton.jit(do_not_specialize=["batch", "steps"])
@@ -71,21 +77,79 @@ def _activate(z, ACTIVATION: tl.constexpr, PRECISE: tl.constexpr):
     return y, slope
 
 
-@triton.jit(do_not_specialize=["rows"])
-def _convolve(
+@triton.jit
+def _product(
     x,
     weight,  # [TAPS, out, in]
+    row,
+    step,
+    length,
+    out,
+    part,
+    has_tokens,
+    CHANNELS: tl.constexpr,
+    TAPS: tl.constexpr,
+    LEFT_PADDING: tl.constexpr,
+    DIRECTION: tl.constexpr,  # -1 reverses the taps
+    PRECISION: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PARTS: tl.constexpr,
+):
+    """One of the PARTS of a tile's sums."""
+    # One loop over taps and channels, so that its loads are pipelined from end to end.
+    CHUNKS: tl.constexpr = (CHANNELS + DEPTH - 1) // DEPTH
+    sums = tl.zeros((row.shape[0], out.shape[1]), tl.float32)
+    for k in range(part, tl.where(has_tokens, TAPS * CHUNKS, 0), PARTS):
+        tap, c = k // CHUNKS, span(k % CHUNKS, DEPTH)
+        shift = DIRECTION * (tap - LEFT_PADDING)
+        reached = (step + shift >= 0) & (step + shift < length) & (step < length)
+        across, down = c[None, :], c[:, None]
+        inputs = tl.load(x + (row + shift) * CHANNELS + across, reached & (across < CHANNELS), 0.0)
+        at_weight = (tap * CHANNELS + out).to(tl.int64) * CHANNELS + down
+        weights = tl.load(weight + at_weight, (out < CHANNELS) & (down < CHANNELS), 0.0)
+        sums = dot(inputs, weights, sums, PRECISION)
+    return sums
+
+
+@triton.jit
+def _finish(
+    sums,
     bias,  # None for no activation either
     residual,
     y,
     slopes,  # or None
+    row,
+    out,
+    listed,
+    real,
+    CHANNELS: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+):
+    at, inside = row * CHANNELS + out, listed & (out < CHANNELS)
+    if bias is not None:
+        sums += tl.load(bias + out, out < CHANNELS, 0.0).to(tl.float32)
+        sums, slope = _activate(sums, ACTIVATION, y.dtype.element_ty == tl.float32)
+        if slopes is not None:
+            tl.store(slopes + at, tl.where(real, slope, 0.0), inside)
+    sums += tl.load(residual + at, inside & real, 0.0).to(tl.float32)
+    tl.store(y + at, tl.where(real, sums, 0.0), inside)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _convolve(
+    x,
+    weight,
+    bias,
+    residual,
+    y,
+    slopes,
     places,
     real_count,
     rows,
     CHANNELS: tl.constexpr,
     TAPS: tl.constexpr,
     LEFT_PADDING: tl.constexpr,
-    DIRECTION: tl.constexpr,  # -1 reverses the taps
+    DIRECTION: tl.constexpr,
     ACTIVATION: tl.constexpr,
     PRECISION: tl.constexpr,
     TILE: tl.constexpr,
@@ -94,29 +158,65 @@ def _convolve(
     row_tile, _, column_tile = program(tl.cdiv(CHANNELS, TILE), 1)
     i, out = span(row_tile, TILE), span(column_tile, TILE)[None, :]
     row, step, length = _read_places(places, i, i < rows)
+    has_tokens = row_tile * TILE < tl.load(real_count)
+    sums = _product(
+        x, weight, row, step, length, out, 0, has_tokens,
+        CHANNELS, TAPS, LEFT_PADDING, DIRECTION, PRECISION, DEPTH, 1,
+    )  # fmt: skip
+    listed = (i < rows)[:, None]
+    _finish(sums, bias, residual, y, slopes, row, out, listed, step < length, CHANNELS, ACTIVATION)
 
-    # One loop over taps and channels, so that its loads are pipelined from end to end.
-    CHUNKS: tl.constexpr = (CHANNELS + DEPTH - 1) // DEPTH
+
+@triton.jit(do_not_specialize=["rows"])
+def _convolve_part(
+    x,
+    weight,
+    parts,  # [rows, PARTS, CHANNELS] float32, in the order of `places`
+    places,
+    real_count,
+    rows,
+    CHANNELS: tl.constexpr,
+    TAPS: tl.constexpr,
+    LEFT_PADDING: tl.constexpr,
+    PRECISION: tl.constexpr,
+    TILE: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PARTS: tl.constexpr,
+):
+    row_tile, part, column_tile = program(tl.cdiv(CHANNELS, TILE), PARTS)
+    i, out = span(row_tile, TILE), span(column_tile, TILE)[None, :]
+    row, step, length = _read_places(places, i, i < rows)
+    has_tokens = row_tile * TILE < tl.load(real_count)
+    sums = _product(
+        x, weight, row, step, length, out, part, has_tokens,
+        CHANNELS, TAPS, LEFT_PADDING, 1, PRECISION, DEPTH, PARTS,
+    )  # fmt: skip
+    at = (i[:, None] * PARTS + part) * CHANNELS + out
+    tl.store(parts + at, sums, (i < rows)[:, None] & (out < CHANNELS))
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _add_parts(
+    parts,
+    bias,
+    residual,
+    y,
+    places,
+    rows,
+    CHANNELS: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    TILE: tl.constexpr,
+    PARTS: tl.constexpr,
+):
+    row_tile, _, column_tile = program(tl.cdiv(CHANNELS, TILE), 1)
+    i, out = span(row_tile, TILE), span(column_tile, TILE)[None, :]
+    row, step, length = _read_places(places, i, i < rows)
+    listed = (i < rows)[:, None]
     sums = tl.zeros((TILE, TILE), tl.float32)
-    for k in range(tl.where(row_tile * TILE < tl.load(real_count), TAPS * CHUNKS, 0)):
-        tap, c = k // CHUNKS, span(k % CHUNKS, DEPTH)
-        shift = DIRECTION * (tap - LEFT_PADDING)
-        reached = (step + shift >= 0) & (step + shift < length) & (step < length)
-        across, down = c[None, :], c[:, None]
-        a = tl.load(x + (row + shift) * CHANNELS + across, reached & (across < CHANNELS), 0.0)
-        at_weight = (tap * CHANNELS + out).to(tl.int64) * CHANNELS + down
-        b = tl.load(weight + at_weight, (out < CHANNELS) & (down < CHANNELS), 0.0)
-        sums = tl.dot(a, b, sums, input_precision=PRECISION)
-
-    at, real = row * CHANNELS + out, step < length
-    inside = (i < rows)[:, None] & (out < CHANNELS)
-    if bias is not None:
-        sums += tl.load(bias + out, out < CHANNELS, 0.0).to(tl.float32)
-        sums, slope = _activate(sums, ACTIVATION, x.dtype.element_ty == tl.float32)
-        if slopes is not None:
-            tl.store(slopes + at, tl.where(real, slope, 0.0), inside)
-    sums += tl.load(residual + at, inside & real, 0.0).to(tl.float32)
-    tl.store(y + at, tl.where(real, sums, 0.0), inside)
+    for part in tl.static_range(PARTS):
+        at = (i[:, None] * PARTS + part) * CHANNELS + out
+        sums += tl.load(parts + at, listed & (out < CHANNELS), 0.0)
+    _finish(sums, bias, residual, y, None, row, out, listed, step < length, CHANNELS, ACTIVATION)
 
 
 @triton.jit
@@ -167,7 +267,7 @@ def _weight_gradient(
             grad_sums + row * CHANNELS + out[None, :], real & (out < CHANNELS)[None, :], 0.0
         )
         b = tl.load(x + (row + shift) * CHANNELS + c, reached & (c < CHANNELS), 0.0)
-        sums = tl.dot(tl.trans(a), b, sums, input_precision=PRECISION)
+        sums = dot(tl.trans(a), b, sums, PRECISION)
 
     at = (out[:, None] * CHANNELS + c) * TAPS + tap
     tl.store(grad_weight + at, sums, (out < CHANNELS)[:, None] & (c < CHANNELS))
@@ -180,18 +280,20 @@ class _Layer:
         self.place = place = Placement.of("x", x)
         self.x = place.checked("x", x, "B", "T", "C")
         batch, steps, self.channels = x.shape
-        self.weight = place.checked("weight", weight, self.channels, self.channels, "K")
-        self.rows, taps = batch * steps, weight.size(2)
+        self.rows = batch * steps
+        place.check("weight", weight, self.channels, self.channels, "K")
+        taps = weight.size(2)
         if taps % 2 == 0:
             raise ValueError(f"weight must have an odd kernel size, got {taps}")
         if lengths is not None:
             lengths = place.checked("lengths", lengths, batch, dtype=torch.int64)
 
-        self.places = tuple(place.empty(*s, dtype=torch.int64) for s in [(self.rows, 3), (1,)])
+        self.places = place.empty(self.rows, 3, dtype=torch.int64)
+        self.real_count = place.empty(1, dtype=torch.int64)
         groups = max(1, triton.cdiv(batch, 32))
-        place.launch(_list_places, groups, lengths, *self.places, batch, steps, SENTENCES=32)
+        arguments = lengths, self.places, self.real_count, batch, steps
+        place.launch(_list_places, groups, *arguments, SENTENCES=32)
 
-        precision = place.precision(torch.backends.cudnn.conv)  # type: ignore[attr-defined]
         # Large tiles need tensor cores, and enough channels to give every multiprocessor some.
         fast = place.has_fast_products()
         large = fast and self.channels > 256
@@ -201,7 +303,7 @@ class _Layer:
             "CHANNELS": self.channels,
             "TAPS": taps,
             "LEFT_PADDING": taps - 1 if causal else taps // 2,
-            "PRECISION": precision,
+            "PRECISION": place.precision(torch.backends.cudnn.conv),  # type: ignore[attr-defined]
             "TILE": self.tile,
             "DEPTH": 64 if fast else 32,
             "num_warps": 8 if large else 4,
@@ -210,8 +312,20 @@ class _Layer:
 
     def convolve(self, *tensors: Tensor | None, **constants: Any) -> None:
         programs = triton.cdiv(self.rows, self.tile) * self.tiles
-        arguments = *tensors, *self.places, self.rows
+        arguments = *tensors, self.places, self.real_count, self.rows
         self.place.launch(_convolve, programs, *arguments, **constants, **self.product)
+
+    def convolve_in_parts(self, by_tap: Tensor, bias: Tensor, y: Tensor, activation: str) -> None:
+        place, rows, channels = self.place, self.rows, self.channels
+        tile = 32
+        programs = triton.cdiv(rows, tile) * triton.cdiv(channels, tile)
+        parts = place.empty(rows, _PARTS, channels, dtype=torch.float32)
+        shared = {"CHANNELS": channels, "TILE": tile, "PARTS": _PARTS}
+        product = self.product | shared | {"DEPTH": 2 * self.product["DEPTH"], "num_warps": 4}
+        inputs = self.x, by_tap, parts, self.places, self.real_count, rows
+        place.launch(_convolve_part, programs * _PARTS, *inputs, **product)
+        outputs = parts, bias, self.x, y, self.places, rows
+        place.launch(_add_parts, programs, *outputs, ACTIVATION=activation, **shared)
 
 
 def conv_layer(
@@ -227,10 +341,14 @@ def conv_layer(
     layer = _Layer(x, weight, lengths, causal)
     place, x = layer.place, layer.x
     bias = place.checked("bias", bias, layer.channels)
-    y, slope = place.empty(*x.shape), place.empty(*x.shape if keep_slope else [0])
-    by_tap = layer.weight.permute(2, 0, 1).contiguous()
-    kept = slope if keep_slope else None
-    layer.convolve(x, by_tap, bias, x, y, kept, DIRECTION=1, ACTIVATION=activation)
+    y = place.empty(*x.shape)
+    slope = place.empty(*x.shape) if keep_slope else place.empty(0)
+    by_tap = dense(weight.permute(2, 0, 1))  # no copy, if `conv.laid_out` has made the weight
+    if layer.rows <= FEW_TOKENS and not keep_slope:
+        layer.convolve_in_parts(by_tap, bias, y, activation)
+    else:
+        kept = slope if keep_slope else None
+        layer.convolve(x, by_tap, bias, x, y, kept, DIRECTION=1, ACTIVATION=activation)
     return y, slope
 
 
@@ -246,17 +364,18 @@ def conv_layer_backward(
     place, channels = layer.place, layer.channels
     grad_y = place.checked("grad_y", grad_y, *x.shape)
     slope = place.checked("slope", slope, *x.shape)
-    grad_sums, grad_x, grad_weight = (place.empty(*like.shape) for like in (x, x, weight))
+    grad_sums, grad_x = place.empty(*x.shape), place.empty(*x.shape)
+    grad_weight = place.empty(*weight.shape)
 
     shares = place.empty(triton.cdiv(layer.rows, 64), channels, dtype=torch.float32)
     programs = len(shares) * triton.cdiv(channels, 64)
-    tensors = grad_y, slope, grad_sums, shares, *layer.places
+    tensors = grad_y, slope, grad_sums, shares, layer.places, layer.real_count
     place.launch(_through_activation, programs, *tensors, CHANNELS=channels, TILE=64)
 
-    by_tap = layer.weight.permute(2, 1, 0).contiguous()
+    by_tap = dense(weight.permute(2, 1, 0))
     layer.convolve(grad_sums, by_tap, None, grad_y, grad_x, None, DIRECTION=-1, ACTIVATION=None)
 
     programs = layer.tiles**2 * weight.size(2)
-    tensors = grad_sums, layer.x, grad_weight, *layer.places
-    place.launch(_weight_gradient, programs, *tensors, **layer.product)
+    operands = grad_sums, layer.x, grad_weight, layer.places, layer.real_count
+    place.launch(_weight_gradient, programs, *operands, **layer.product)
     return grad_x, grad_weight, shares.sum(0).to(place.dtype)
