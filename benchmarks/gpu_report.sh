@@ -1,20 +1,19 @@
 #!/usr/bin/env bash
-# Builds the kernels, and then tests them on a GPU (check), times them (measure), or does both.
-# Each part needs no network, and stops within eight minutes.
+# Builds the kernels, and then tests them on a GPU (check), times them (measure), tests every kind
+# of search (search), or does all three. Each part needs no network, and stops within eight minutes.
 #
-# Usage: benchmarks/gpu_report.sh [--rehearse] [check|measure] [FOLDER]
+# Usage: benchmarks/gpu_report.sh [--rehearse] [check|measure|search] [FOLDER]
 #
 # Results are added to report.md, log.txt and raw.jsonl in FOLDER (default gpu-report) as they come.
 # --rehearse runs the same stages on the CPU, at tiny sizes. PYTHON names an interpreter that has a
-# CUDA build of torch, the package's dependencies, those of its build (setuptools, ninja and
-# pybind11), hypothesis and pytest-benchmark. With pytest-xdist the tests are several times faster.
+# CUDA build of torch. The report starts by naming whatever else it lacks.
 set -uo pipefail
 
-rehearsal= parts=(check measure) folder=gpu-report
+rehearsal= parts=(check measure search) folder=gpu-report
 for argument; do
     case $argument in
         --rehearse) rehearsal=1 ;;
-        check | measure) parts=("$argument") ;;
+        check | measure | search) parts=("$argument") ;;
         -*) sed -n 's/^# Usage/usage/p' "$0" >&2 && exit 2 ;;
         *) folder=$argument ;;
     esac
@@ -63,6 +62,8 @@ quote() { { printf '\n```\n' && tail -n "$1" "$scratch/log" && echo '```'; } | s
 
 # The CPU modules come first and alone, so that a failure of nvcc does not lose them.
 build() {
+    stage "Dependencies" 5 "$python" benchmarks/gpu_dependencies.py
+    quote 3
     stage "Build for the CPU" 90 env COVER_FAST_BUILD_CUDA=0 "$python" setup.py build_ext --inplace
     stage "Build for the GPU" 60 "$python" setup.py build_ext --inplace
 }
@@ -95,8 +96,9 @@ check() {
     build
     stage "Self-tests" 60 "$python" -m cover_fast info --check
     quote 20
-    tests "graphs and search" 80 tests/gpu/test_cuda_graphs.py tests/decoding/test_graph_search.py \
-        tests/decoding/test_search.py
+    tests "graphs and one search" 75 tests/gpu/test_cuda_graphs.py tests/gpu/test_waits.py \
+        tests/decoding/test_graph_search.py::test_a_step_has_9_launches_and_copies_no_state \
+        tests/decoding/test_graph_search.py::test_eight_threads_on_one_engine
     tests "ops" 80 -m "not slow" tests/ops tests/gpu/test_precision.py
     tests "layers and training" 45 -m "not slow" tests/model \
         tests/training/test_run.py::test_mixed_precision_stays_near_float32
@@ -105,13 +107,21 @@ check() {
 
 measure() {
     build
-    rows "Decoding" 70 "decoding and stock"
-    rows "Attention" 45 attention
-    rows "Convolutions" 45 convolutions
-    rows "The encoder" 45 encoder
-    rows "Training" 30 training
-    rows "The paper's table" 35 table
-    rows "Decoding against torch.compile" 45 "decoding and compile"
+    rows "Decoding" 60 "decoding and stock"
+    rows "Decoding in float32" 30 float32
+    rows "Decoding with real lengths" 25 real_lengths
+    rows "Attention" 35 attention
+    rows "Convolutions" 35 convolutions
+    rows "The encoder" 30 encoder
+    rows "Training" 25 training
+    rows "The paper's table" 30 table
+    rows "Decoding against torch.compile" 40 "decoding and compile"
+}
+
+# A part of its own, since Triton compiles dozens of kernels for these tests' many models.
+search() {
+    build
+    tests "searches" 310 tests/decoding/test_graph_search.py tests/decoding/test_search.py
 }
 
 deadline=0

@@ -8,6 +8,7 @@ from functools import partial
 
 import memory
 import pytest
+import real_lengths
 import stock
 import torch
 from report import Row
@@ -61,23 +62,9 @@ def cover():
         return Seq2Seq(ModelConfig.preset("cover", **SIZES)).eval()
 
 
-def flatten_weights(lstm):
-    """Lays the weights out for cuDNN, which would otherwise copy them at every call.
-
-    `flatten_parameters` passes over bfloat16, so they go through it as float16 of the same bits.
-    """
-    weights = list(lstm.parameters())
-    for weight in weights:
-        weight.data = weight.data.view(torch.float16)
-    lstm.flatten_parameters()
-    for weight in weights:
-        weight.data = weight.data.view(DTYPE)
-
-
-def stock_search(model, sources, compiled=False):
-    rival = Stock(model.to(DTYPE))
-    if torch.bfloat16 == DTYPE:
-        flatten_weights(rival.encoder.lstm)
+def stock_search(model, sources, compiled=False, dtype=DTYPE):
+    """It shares the model's weights, which `to` also lays out for cuDNN."""
+    rival = Stock(model.to(dtype))
     step = rival.decoder
     if compiled:  # and under CUDA graphs, as ours is
         step = torch.compile(step, dynamic=False, **GRAPH_COMPILER)
@@ -85,31 +72,68 @@ def stock_search(model, sources, compiled=False):
     return finished(partial(stock.beam_search, rival.encoder, step, *search))
 
 
-@pytest.mark.parametrize("batch", [1, 2 * BATCH])
-@pytest.mark.parametrize("rival", ["stock", "torch.compile"])
-def test_decoding(race, rival, batch):
+def our_search(engine, sources, **options):
+    """As one batch, like the rival's."""
+    return partial(engine.search, sources, batch_size=len(sources), **options)
+
+
+def race_decoding(race, rival, batch, precision):
     torch.compiler.reset()
     model = cover()
     sources = paper.random_sources(model.config, batch)
-    ours = partial(Engine(model, precision=PRECISION).search, sources, **paper.SEARCH)
-    theirs = stock_search(model, sources, compiled=rival != "stock")
+    ours = our_search(Engine(model, precision=precision), sources, **paper.SEARCH)
+    theirs = stock_search(model, sources, rival != "stock", getattr(torch, precision))
 
-    best, (_, totals) = [found[0] for found in ours()], theirs()
+    best = [found[0] for found in ours()]
+    _, totals = theirs()
     assert {len(hypothesis.tokens) for hypothesis in best} == {paper.TARGET_LENGTH}
     assert [h.log_prob for h in best] == pytest.approx(totals.tolist(), rel=2e-2)
-    table = titled(f"A sentence against {rival}")
+    table = titled(f"A sentence against {rival}", precision)
     race(table, f"batch {batch}", ours, {rival: theirs}, rounds=ROUNDS, per=batch, warm=True)
 
 
-@pytest.mark.parametrize("batch", [1, 2 * BATCH])
+each_batch = pytest.mark.parametrize("batch", [1, 2 * BATCH])
+
+
+@each_batch
+@pytest.mark.parametrize("rival", ["stock", "torch.compile"])
+def test_decoding(race, rival, batch):
+    race_decoding(race, rival, batch, PRECISION)
+
+
+@each_batch
+def test_float32(race, batch):
+    """The default precision, with torch's own settings for TF32 on both sides."""
+    race_decoding(race, "stock", batch, "float32")
+
+
+@each_batch
+def test_real_lengths(race, batch):
+    """Both sides must look whether their hypotheses have ended."""
+    model = cover()
+    real_lengths.end_with_the_source(model)
+    sources = real_lengths.ragged_sources(model.config, batch)
+    ours = our_search(Engine(model, precision=PRECISION), sources, beam_size=paper.BEAM_SIZE)
+    lengths = list(map(len, sources))
+    search = pad_ids(sources, GPU), torch.tensor(lengths), paper.BEAM_SIZE
+    theirs = finished(partial(real_lengths.stock_search, Stock(model.to(DTYPE)), *search))
+
+    best = [found[0] for found in ours()]
+    tokens, totals = theirs()
+    assert [len(h.tokens) for h in best] == (tokens == END).int().argmax(1).tolist() == lengths
+    assert [h.log_prob for h in best] == pytest.approx(totals.tolist(), rel=2e-2)
+    table, name = titled("A sentence against stock"), f"batch {batch}, real lengths"
+    race(table, name, ours, {"stock": theirs}, rounds=ROUNDS, per=batch, warm=True)
+
+
+@each_batch
 def test_decoding_with_a_shortlist_against_stock_without(race, batch):
     model = cover()
-    sources, shortlist = (
-        paper.random_sources(model.config, batch),
-        paper.random_shortlist(model.config),
-    )
+    sources = paper.random_sources(model.config, batch)
+    shortlist = paper.random_shortlist(model.config)
     engine = Engine(model, precision=PRECISION, shortlist=shortlist)
-    ours, theirs = partial(engine.search, sources, **paper.SEARCH), stock_search(model, sources)
+    ours = our_search(engine, sources, **paper.SEARCH)
+    theirs = stock_search(model, sources)
     for source, (best,) in zip(sources, ours(), strict=True):
         assert len(best.tokens) == paper.TARGET_LENGTH
         assert set(best.tokens) <= set(shortlist.candidates(source))
@@ -206,7 +230,7 @@ def test_encoder(race, width, work, backward):
     assert (functions[0]() - in_stock()).norm() <= 1e-2 * in_stock().norm()
     ours, *rivals = map(timed, functions)
     rivals = dict(zip(["stock", "a bare nn.LSTM"], rivals, strict=True))
-    name = f"Width {width}, {work}" + ", with backward" * backward
+    name = f"Width {width}, {work}, with backward" if backward else f"Width {width}, {work}"
     race(
         titled("The encoder", "float32"),
         name,

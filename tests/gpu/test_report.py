@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 
+import gpu_dependencies
 import pytest
 from gpu.emulation import ROOT
 
@@ -35,15 +36,16 @@ def run(folder, *arguments, fails="nothing"):
 
 def test_the_stages_of_each_part_fit_into_eight_minutes():
     bodies = dict(re.findall(r"^(\w+)\(\) \{\n(.*?)^\}", SCRIPT.read_text(), re.M | re.S))
-    for part in ("check", "measure"):
+    for part, stages in {"check": 8, "measure": 12, "search": 4}.items():
         limits = re.findall(r'(?:stage|tests|rows) "[^"]+" (\d+)', bodies["build"] + bodies[part])
-        assert len(limits) >= 7
+        assert len(limits) == stages
         assert sum(map(int, limits)) <= 465
 
 
-def test_both_parts_run_and_each_result_is_written_as_it_comes(tmp_path):
+def test_all_parts_run_and_each_result_is_written_as_it_comes(tmp_path):
     status, stages, calls = run(tmp_path)
-    assert (status, stages[2], stages[9]) == (0, "Self-tests: ok", "Decoding: ok")
+    assert (status, stages[0], stages[-1]) == (0, "Dependencies: ok", "Tests of searches: ok")
+    assert (stages[3], stages[11]) == ("Self-tests: ok", "Decoding: ok")
     assert [int(call.split()[0]) for call in calls] == list(range(len(stages)))
     for call in calls:
         if workers := re.search(r" -n (\d+)", call):
@@ -52,10 +54,27 @@ def test_both_parts_run_and_each_result_is_written_as_it_comes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fails", "stage"), [(" setup.py*", "Build for the GPU"), ("*info --check", "Self-tests")]
+    ("fails", "stage"),
+    [
+        (" setup.py*", "Build for the GPU"),
+        ("*info --check", "Self-tests"),
+        ("*dependencies.py", "Dependencies"),
+    ],
 )
 def test_a_stage_that_fails_fails_the_report_and_stops_no_other(tmp_path, fails, stage):
     status, stages, calls = run(tmp_path, "check", fails=fails)
-    assert (status, len(stages)) == (1, 7)
+    assert (status, len(stages)) == (1, 8)
     assert [name for name in stages if not name.endswith(": ok")] == [f"{stage}: failed"]
-    assert "cuda=0 " in calls[0]
+    assert "cuda=0 " in calls[1]
+
+
+@pytest.mark.parametrize("absent", [[], ["rapidfuzz", "sentencex", "pytest-benchmark"]], ids=len)
+def test_missing_dependencies_are_named(monkeypatch, capsys, absent):
+    is_installed = gpu_dependencies.is_installed
+    assert not is_installed("no-such-package")
+    monkeypatch.setattr(
+        gpu_dependencies, "is_installed", lambda x: x not in absent and is_installed(x)
+    )
+    assert gpu_dependencies.main() == bool(absent)
+    expected = f"Missing: {', '.join(absent)}." if absent else "Every Python package"
+    assert capsys.readouterr().out.startswith(expected)
