@@ -20,11 +20,11 @@ LINES = {
 @pytest.mark.parametrize("kind", LINES)
 def test_share_of_text_handling(report, pytestconfig, kind, fast):
     translator = Translator.load(fast=fast, threads=pytestconfig.getoption("--threads"))
-    lines, search, inside = [LINES[kind]] * 500, translator.engine.search, []
+    lines, run, inside = [LINES[kind]] * 500, translator.engine.run, []
 
-    def timed_search(*arguments, **options):
+    def timed_run(*arguments, **options):
         found = []
-        inside.append(seconds(lambda: found.extend(search(*arguments, **options))))
+        inside.append(seconds(lambda: found.extend(run(*arguments, **options))))
         return found
 
     def share():
@@ -32,7 +32,7 @@ def test_share_of_text_handling(report, pytestconfig, kind, fast):
         whole = seconds(lambda: translator.translate(lines))
         return 1 - sum(inside) / whole
 
-    translator.engine.search = timed_search
+    translator.engine.run = timed_run
     median = statistics.median(share() for _ in range(3))
     assert inside
     report.captions[TABLE] = "The share of Translator.translate that is spent outside the engine."

@@ -1,13 +1,19 @@
 """The shape of a model."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any, Self, cast
+
+from cover_fast.layouts import LAYOUTS, DecoderLayout
 
 # The first four ids of every vocabulary.
 PAD, UNKNOWN, START, END = range(4)
 
 ACTIVATIONS = "relu", "tanh", "sigmoid"
-_CHOICES = {"decoder": ("bahdanau", "luong"), "attention_score": ("additive", "bilinear", "dot")}
+_CHOICES: dict[str, Collection[str]] = {
+    "decoder": LAYOUTS,
+    "attention_score": ("additive", "bilinear", "dot"),
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "baseline": {"conv_layers": 0},
@@ -73,27 +79,10 @@ class ModelConfig:
         if not 0 <= self.dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, got {self.dropout}")
         check_activation(self.activation)
-        self._check_decoder()
-
-    def _check_decoder(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
-        if self.decoder == "bahdanau":
-            for name in ("attention_score", "input_feeding", "bridge"):
-                if (value := getattr(self, name)) != getattr(ModelConfig, name):
-                    raise ValueError(f"{name}={value!r} needs the luong decoder")
-        elif not self.attention:
-            raise ValueError("the luong decoder needs attention")
-        elif self.bidirectional and self.hidden_size % 2:
-            raise ValueError(
-                f"hidden_size must be even for two directions to share it, got {self.hidden_size}"
-            )
-        elif self.tie_embeddings and self.embedding_size != self.hidden_size:
-            raise ValueError(
-                "the luong decoder can tie embeddings only if embedding_size equals hidden_size, "
-                f"got {self.embedding_size} and {self.hidden_size}"
-            )
+        self.layout.check(self)
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> Self:
@@ -104,9 +93,13 @@ class ModelConfig:
         return cls(**PRESETS[name] | overrides)
 
     @property
+    def layout(self) -> DecoderLayout:
+        return LAYOUTS[self.decoder]
+
+    @property
     def encoder_size(self) -> int:
         """The width of the encoder's LSTM, in each direction."""
-        return self.hidden_size // (2 if self.bidirectional and self.decoder == "luong" else 1)
+        return self.layout.encoder_size(self)
 
     @property
     def memory_size(self) -> int:
@@ -115,11 +108,9 @@ class ModelConfig:
     @property
     def feature_size(self) -> int:
         """The width of what the output layer reads."""
-        return self.hidden_size if self.decoder == "luong" else self.embedding_size
+        return self.layout.feature_size(self)
 
     @property
     def has_bridge(self) -> bool:
         """Whether a layer makes the decoder's first state from the encoder's final states."""
-        if self.decoder == "luong":
-            return self.bridge or self.encoder_layers < self.decoder_layers
-        return self.bidirectional or self.encoder_layers != self.decoder_layers
+        return self.layout.has_bridge(self)

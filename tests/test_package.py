@@ -35,7 +35,7 @@ def test_using_a_model_needs_no_torch(tmp_path, use):
     modules = output.splitlines()[-1].split()
     assert "cover_fast" in modules
     assert "torch" not in modules
-    assert "numpy" not in modules or use in ("alignments", "evaluate")
+    assert "numpy" not in modules or use == "evaluate"
 
 
 def test_attention_is_a_tensor_although_torch_comes_later():

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from cover_fast import ModelConfig, Seq2Seq, Shortlist, TrainingConfig
+from cover_fast.decoding.native import NativeSearch
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NUMBER_MODEL = FIXTURES / "model-v1"
@@ -113,3 +114,7 @@ def weights_of(config):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def is_native(engine):
+    return isinstance(engine._search, NativeSearch)

@@ -15,13 +15,12 @@ import click
 from cover_fast import __version__
 from cover_fast.backend import BackendError
 from cover_fast.cli.flags import repeat_flags
-from cover_fast.cli.parameters import command_of
 
-# Each command is the function of its name, in this module of the folder.
+# Each command has its own name in this module of the folder.
 COMMANDS = {
     "train": "train",
     "translate": "translate",
-    "score": "translate",
+    "score": "score",
     "convert": "convert",
     "shortlist": "shortlist",
     "evaluate": "evaluate",
@@ -42,7 +41,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             ctx.fail(f"No such command {cmd_name!r}. The commands are {', '.join(COMMANDS)}.")
         module = importlib.import_module(f"cover_fast.cli.{COMMANDS[cmd_name]}")
-        return command_of(getattr(module, cmd_name))
+        return getattr(module, cmd_name)
 
 
 @click.group(cls=_Commands, invoke_without_command=True)

@@ -2,24 +2,40 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-from cover_fast.cli.parameters import Argument, Option
+import click
+
+from cover_fast.cli.options import PATH
 
 
+@click.command()
+@click.argument("checkpoint", type=PATH)
+@click.option(
+    "--output",
+    type=PATH,
+    required=True,
+    metavar="DIR",
+    help="The model folder to write: new or empty.",
+)
+@click.option(
+    "--source-subwords",
+    type=PATH,
+    metavar="FILE",
+    help="The sentencepiece model that splits input; else spaces do.",
+)
+@click.option(
+    "--target-subwords",
+    type=PATH,
+    metavar="FILE",
+    help="The sentencepiece model that joins output; else spaces do.",
+)
 def convert(
-    checkpoint: Annotated[Path, Argument(help="An LSTM model of OpenNMT-py 0.x to 3.x.")],
-    output: Annotated[Path, Option(metavar="DIR", help="The model folder to write: new or empty.")],
-    source_subwords: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="The sentencepiece model that splits input; else spaces do."),
-    ] = None,
-    target_subwords: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="The sentencepiece model that joins output; else spaces do."),
-    ] = None,
+    checkpoint: Path, output: Path, source_subwords: Path | None, target_subwords: Path | None
 ) -> None:
-    """Make a model folder from an OpenNMT-py checkpoint."""
+    """Make a model folder from an OpenNMT-py checkpoint.
+
+    CHECKPOINT is an LSTM model of OpenNMT-py 0.x to 3.x.
+    """
     from cover_fast.convert import opennmt
 
     config = opennmt.convert(

@@ -2,29 +2,37 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+
+import click
 
 import cover_fast
-from cover_fast.cli.options import Device, Encoding, Json, show
-from cover_fast.cli.parameters import Argument, Option
-from cover_fast.corpus.lines import DEFAULT_ENCODING, name_of, read_parallel
+from cover_fast.cli import options
+from cover_fast.cli.options import PATH, show
+from cover_fast.corpus.lines import name_of, read_parallel
 from cover_fast.evaluation import DEFAULT_METRICS, METRICS
 
 
+@click.command()
+@click.argument("hypotheses", nargs=-1, required=True, metavar="HYP...")
+@options.repeated("--reference", required=True, metavar="REF", help="Give it again for several.")
+@click.option("--source", metavar="SRC", help="For BLEU by source length.")
+@options.repeated(
+    "--metrics", metavar="NAME...", help=f"Any of {', '.join(METRICS)}; by default the first two."
+)
+@options.encoding
+@options.as_json
 def evaluate(
-    hypotheses: Annotated[
-        list[str], Argument(metavar="HYP...", help="The others are tested against the first.")
-    ],
-    reference: Annotated[list[str], Option(metavar="REF", help="Give it again for several.")],
-    source: Annotated[str | None, Option(metavar="SRC", help="For BLEU by source length.")] = None,
-    metrics: Annotated[
-        list[str] | None,
-        Option(metavar="NAME...", help=f"Any of {', '.join(METRICS)}; by default the first two."),
-    ] = None,
-    encoding: Encoding = DEFAULT_ENCODING,
-    as_json: Json = False,
+    hypotheses: tuple[str, ...],
+    reference: list[str],
+    source: str | None,
+    metrics: list[str] | None,
+    encoding: str,
+    as_json: bool,
 ) -> None:
-    """Print scores such as BLEU, with output length and significance."""
+    """Print scores such as BLEU, with output length and significance.
+
+    Of several files of hypotheses, the others are tested against the first.
+    """
     from cover_fast.evaluation.scores import MAX_LINES
 
     paths = list(dict.fromkeys([*reference, *hypotheses, *filter(None, [source])]))
@@ -39,14 +47,18 @@ def evaluate(
     show(result.as_json() if as_json else str(result))
 
 
+@click.command()
+@click.argument("sentence")
+@click.option(
+    "--output", type=PATH, required=True, metavar="FILE", help="A .png, .svg or .pdf file."
+)
+@options.repeated(
+    "--model", type=PATH, metavar="DIR...", help="By default the bundled en-de model."
+)
+@click.option("--beam-size", type=int, help="As for translate.")
+@options.device
 def plot(
-    sentence: Annotated[str, Argument(help="The sentence to translate.")],
-    output: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf file.")],
-    model: Annotated[
-        list[Path] | None, Option(metavar="DIR...", help="By default the bundled en-de model.")
-    ] = None,
-    beam_size: Annotated[int, Option(help="At most 1,000.")] = 5,
-    device: Device = "cpu",
+    sentence: str, output: Path, model: list[Path] | None, beam_size: int | None, device: str
 ) -> None:
     """Draw each model's attention for a sentence, and print how evenly it is spread."""
     from cover_fast.evaluation import attention

@@ -2,26 +2,25 @@
 
 import importlib
 import platform
-from typing import Annotated
+
+import click
 
 from cover_fast import __version__
 from cover_fast.backend import BackendError, resolve_backend
-from cover_fast.cli.options import Json, show
-from cover_fast.cli.parameters import Option
+from cover_fast.cli import options
+from cover_fast.cli.options import show
 from cover_fast.store import BUNDLED_MODEL
 
 
-def info(
-    as_json: Json = False,
-    check: Annotated[
-        bool,
-        Option(
-            "--check",
-            help="Test the GPU kernels in every dtype, and fail unless all kernels for this "
-            "machine load and pass.",
-        ),
-    ] = False,
-) -> None:
+@click.command()
+@options.as_json
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Test the GPU kernels in every dtype, and fail unless all kernels for this machine load "
+    "and pass.",
+)
+def info(as_json: bool, check: bool) -> None:
     """Show the versions, the kernels in use, and why any are not."""
     import torch
 

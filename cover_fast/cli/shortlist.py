@@ -2,25 +2,37 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-from cover_fast.cli.options import Encoding, Languages
-from cover_fast.cli.parameters import Option
-from cover_fast.corpus.lines import DEFAULT_ENCODING
+import click
+
+from cover_fast.cli import options
 from cover_fast.training.config import PER_TOKEN
 
 
+@click.command()
+@click.option("--model", type=options.PATH, required=True, metavar="DIR", help="The model folder.")
+@options.repeated("--train", required=True, metavar="SRC TGT", help="A corpus, as for `train`.")
+@click.option(
+    "--frequent",
+    type=click.IntRange(min=1),
+    help="Tokens that every sentence may use; by default up to 750.",
+)
+@click.option(
+    "--per-token",
+    type=click.IntRange(0, 1000),
+    default=PER_TOKEN,
+    show_default=True,
+    help="Candidates that each source token adds.",
+)
+@options.languages
+@options.encoding
 def shortlist(
-    model: Annotated[Path, Option(metavar="DIR", help="The model folder.")],
-    train: Annotated[list[str], Option(metavar="SRC TGT", help="A corpus, as for `train`.")],
-    frequent: Annotated[
-        int | None, Option(min=1, help="Tokens that every sentence may use; by default up to 750.")
-    ] = None,
-    per_token: Annotated[
-        int, Option(min=0, max=1000, help="Candidates that each source token adds.")
-    ] = PER_TOKEN,
-    languages: Languages = None,
-    encoding: Encoding = DEFAULT_ENCODING,
+    model: Path,
+    train: list[str],
+    frequent: int | None,
+    per_token: int,
+    languages: list[str] | None,
+    encoding: str,
 ) -> None:
     """Build a model's shortlist, in place of the one that it has."""
     from cover_fast.corpus.pairs import Corpus

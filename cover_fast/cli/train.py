@@ -1,69 +1,67 @@
 """`cover-fast train` and `cover-fast compare`, whose flags are the fields of `TrainingConfig`."""
 
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
+
+import click
 
 import cover_fast
-from cover_fast.cli.options import Threads, show
-from cover_fast.cli.parameters import Option
+from cover_fast.cli import options
+from cover_fast.cli.options import PATH, show
 from cover_fast.training.config import TrainingConfig
 
-Command = Callable[..., None]
-Config = Annotated[
-    Path | None, Option(metavar="FILE", help="A TOML file of these settings; flags override it.")
-]
+_NOT_COMPARED = "preset", "minutes", "patience", "init_from"
+
+_config = click.option(
+    "--config", type=PATH, metavar="FILE", help="A TOML file of these settings; flags override it."
+)
 
 
-def _flag(setting: Field[Any]) -> inspect.Parameter:
-    kind, choices = setting.metadata["kind"], setting.metadata["choices"]
-    # The flag's own default is None, so that a config file can still set it.
-    default = "" if setting.default in (None, MISSING) else f"  [default: {setting.default}]"
-    option = Option(
-        help=setting.metadata["help"] + default,
-        metavar="|".join(choices) or ("SRC TGT" if kind is list else None),
+def _flag(setting: Field[Any]) -> options.Decorator:
+    """The flag's own default is None, so that a config file can still set it."""
+    flag, value_type = options.flag_of(setting.name), setting.metadata["kind"]
+    help = setting.metadata["help"]
+    if setting.default not in (None, MISSING):
+        help += f"  [default: {setting.default}]"
+    if value_type is list:
+        return options.repeated(flag, metavar="SRC TGT", help=help)
+    if value_type is bool:
+        return click.option(f"{flag}/--no-{flag.removeprefix('--')}", default=None, help=help)
+    metavar = "|".join(setting.metadata["choices"]) or None
+    return click.option(
+        flag, type=PATH if value_type is Path else value_type, metavar=metavar, help=help
     )
-    annotation = Annotated[(list[str] if kind is list else kind) | None, option]  # type: ignore[valid-type]
-    return inspect.Parameter(
-        setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
-
-
-def _with_settings(*, but: tuple[str, ...] = ()) -> Callable[[Command], Command]:
-    """Gives a command a flag for each setting, in place of its `**flags`."""
-
-    def decorate(command: Command) -> Command:
-        own = list(inspect.signature(command).parameters.values())[:-1]
-        flags = [_flag(setting) for setting in fields(TrainingConfig) if setting.name not in but]
-        flags += [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own]
-        command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
-        return command
-
-    return decorate
 
 
 def _settings(config: Path | None, flags: dict[str, Any]) -> TrainingConfig:
-    return TrainingConfig.load(
-        config, **{k: value for k, value in flags.items() if value is not None}
-    )
+    given = {name: value for name, value in flags.items() if value is not None}
+    return TrainingConfig.load(config, **given)
 
 
-@_with_settings()
-def train(config: Config = None, threads: Threads = None, **flags: Any) -> None:
+@click.command()
+@options.together(map(_flag, fields(TrainingConfig)))
+@_config
+@options.threads
+def train(config: Path | None, threads: int | None, **flags: Any) -> None:
     """Train a model. The same command again resumes an interrupted run."""
     cover_fast.train(_settings(config, flags))
 
 
-@_with_settings(but=("preset", "minutes", "patience", "init_from"))
+@click.command()
+@options.together(_flag(x) for x in fields(TrainingConfig) if x.name not in _NOT_COMPARED)
+@options.repeated(
+    "--test", required=True, metavar="SRC REF ...", help="Test sets, one after another."
+)
+@options.repeated("--systems", metavar="PRESET[:SEED] ...", help="By default the paper's three.")
+@_config
+@options.threads
 def compare(
-    test: Annotated[list[str], Option(metavar="SRC REF ...", help="Test sets, one after another.")],
-    systems: Annotated[
-        list[str] | None, Option(metavar="PRESET[:SEED] ...", help="By default the paper's three.")
-    ] = None,
-    config: Config = None,
-    threads: Threads = None,
+    test: list[str],
+    systems: list[str] | None,
+    config: Path | None,
+    threads: int | None,
     **flags: Any,
 ) -> None:
     """Repeat the paper's comparison on a corpus. The same command again resumes it."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from cover_fast.decoding.hypothesis import Hypothesis
+from cover_fast.decoding.hypothesis import Decoded
 from cover_fast.decoding.options import Request, SearchOptions
 
 if TYPE_CHECKING:
@@ -15,29 +15,31 @@ _MAX_BEAMS, _MAX_TOKENS = 2048, 16_384
 
 class BatchedSearch:
     def __init__(self, backend: "PyTorchSearch") -> None:
-        self.backend, self.encode = backend, backend.encode
+        self.backend = backend
 
-    def search(
-        self, requests: list[Request], options: SearchOptions, batch_size: int
-    ) -> list[list[Hypothesis]]:
-        results: list[list[Hypothesis]] = [[] for _ in requests]
+    def search(self, requests: list[Request], options: SearchOptions) -> list[list[Decoded]]:
+        results: list[list[Decoded]] = [[] for _ in requests]
         lengths = [len(request.source) for request in requests]
-        for batch in _batches(lengths, min(batch_size, _MAX_BEAMS // options.beam_size)):
+        for batch in _batches(lengths, min(options.batch_size, _MAX_BEAMS // options.beam_size)):
             found = self.backend.search([requests[i] for i in batch], options)
             for i, hypotheses in zip(batch, found, strict=True):
                 results[i] = hypotheses
         return results
 
     def score(
-        self, sources: list[list[int]], targets: list[list[int]], batch_size: int
+        self, sources: list[list[int]], targets: list[list[int]], options: SearchOptions
     ) -> list[float]:
         lengths = [max(len(s), len(t)) for s, t in zip(sources, targets, strict=True)]
         scores = [0.0] * len(lengths)
-        for batch in _batches(lengths, min(batch_size, _MAX_BEAMS)):
+        for batch in _batches(lengths, min(options.batch_size, _MAX_BEAMS)):
             pairs = [sources[i] for i in batch], [targets[i] for i in batch]
             for i, total in zip(batch, self.backend.score(*pairs), strict=True):
                 scores[i] = total
         return scores
+
+    def encode(self, sources: list[list[int]]) -> None:
+        """The encoder's part of a search, for timing."""
+        self.backend.encode(sources)
 
 
 def _batches(lengths: list[int], size: int) -> Iterator[list[int]]:

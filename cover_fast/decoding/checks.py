@@ -10,6 +10,7 @@ from cover_fast.decoding.options import Request, SearchOptions
 MAX_TOKENS = 10_000
 
 Sources = Iterable[Sequence[int] | Request]
+Prefixes = Iterable[Sequence[int] | None]
 
 
 def checked_ids(name: str, sentence: Iterable[int], vocabulary: int) -> list[int]:
@@ -45,29 +46,47 @@ def checked_sources(sources: Iterable[Sequence[int]], config: ModelConfig) -> li
 
 
 def checked_requests(
-    sources: Sources,
-    prefixes: Iterable[Sequence[int] | None] | None,
-    options: SearchOptions,
-    config: ModelConfig,
+    sources: Sources, prefixes: Prefixes | None, options: SearchOptions, config: ModelConfig
 ) -> list[Request]:
-    """A request for each source, with its limit filled in."""
+    """A request for each source, with its prefix and its limit filled in."""
     asked = _listed("sources", sources)
     ids = checked_sources([x.source if isinstance(x, Request) else x for x in asked], config)
-    requests = [
-        x._replace(source=source, limit=options.limit(len(source)))
-        if isinstance(x, Request)
-        else Request(source, (), (), (), options.limit(len(source)))
-        for x, source in zip(asked, ids, strict=True)
-    ]
+    requests = []
+    for given, source in zip(asked, ids, strict=True):
+        limit = options.limit(len(source))
+        if isinstance(given, Request):
+            requests.append(given._replace(source=source, limit=limit))
+        else:
+            requests.append(Request(source, limit=limit))
     if prefixes is not None:
-        given = [() if x is None else x for x in _listed("target_prefixes", prefixes)]
-        ids = checked_sentences("target_prefixes", given, config.target_vocab_size)
+        ids = _checked_prefixes(prefixes, options, config)
         if len(ids) != len(requests):
             raise ValueError(f"there are {len(requests)} sources, but {len(ids)} target_prefixes")
         requests = [x._replace(prefix=prefix) for x, prefix in zip(requests, ids, strict=True)]
     return [
         _with_rules(i, x, options) if x.prefix or x.required else x for i, x in enumerate(requests)
     ]
+
+
+def repeats_ngram(tokens: Sequence[int], size: int) -> bool:
+    """Whether `no_repeat_ngram_size=size` would have barred one of these tokens."""
+    ngrams = [tuple(tokens[i : i + size]) for i in range(len(tokens) - size + 1)] if size else []
+    return len(set(ngrams)) < len(ngrams)
+
+
+def _checked_prefixes(
+    prefixes: Prefixes, options: SearchOptions, config: ModelConfig
+) -> list[list[int]]:
+    given = [() if x is None else x for x in _listed("target_prefixes", prefixes)]
+    checked = checked_sentences("target_prefixes", given, config.target_vocab_size)
+    banned = set(options.banned)
+    for i, prefix in enumerate(checked):
+        if barred := banned.intersection(prefix):
+            token = min(barred)
+            is_suppressed = token in options.suppress_tokens
+            cause = "suppress_tokens bars" if is_suppressed else "is never produced"
+            raise ValueError(f"target_prefixes[{i}] holds the token {token}, which {cause}")
+    return checked
 
 
 def _listed(name: str, sentences: Iterable[Any]) -> list[Any]:
@@ -81,14 +100,8 @@ def _with_rules(i: int, request: Request, options: SearchOptions) -> Request:
     prefix, name = request.prefix, f"target_prefixes[{i}]"
     if END in prefix:
         raise ValueError(f"{name} holds the end token, {END}; leave it out")
-    if barred := set(prefix) & set(options.banned) - set(request.required):
-        token = min(barred)
-        cause = "suppress_tokens bars" if token in options.suppress_tokens else "is never produced"
-        raise ValueError(f"{name} holds the token {token}, which {cause}")
-    if size := options.no_repeat_ngram_size:
-        ngrams = [tuple(prefix[j : j + size]) for j in range(len(prefix) - size + 1)]
-        if len(set(ngrams)) < len(ngrams):
-            raise ValueError(f"{name} repeats an n-gram, which no_repeat_ngram_size={size} bars")
+    if repeats_ngram(prefix, size := options.no_repeat_ngram_size):
+        raise ValueError(f"{name} repeats an n-gram, which no_repeat_ngram_size={size} bars")
     missing = len(set(request.required) - set(prefix))
     if options.max_length is None:
         return request._replace(limit=request.limit + len(prefix) + missing)

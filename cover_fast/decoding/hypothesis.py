@@ -1,11 +1,95 @@
-"""What a search answers."""
+"""What a search answers. These are plain values, and none needs torch until a tensor is read."""
 
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
     from torch import Tensor
+
+
+class Deferred(ABC):
+    """Plain data from which a field's value follows, at a cost that most callers need not pay."""
+
+    @abstractmethod
+    def value(self) -> Any: ...
+
+
+class DeferredField:
+    """A dataclass field that also takes a `Deferred`, and is read as its value. By default None."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, holder: object, value: object) -> None:
+        vars(holder)[self._name] = None if value is self else value  # it is its own default
+
+    def __get__(self, holder: object, owner: type) -> Any:
+        if holder is None:
+            return self
+        values = vars(holder)
+        if isinstance(held := values.get(self._name), Deferred):
+            values[self._name] = held.value()
+        return values.get(self._name)
+
+
+@dataclass(frozen=True)
+class AttentionMap(Deferred):
+    """A row of `width` weights, one for each source token, for each token of a hypothesis."""
+
+    width: int
+    weights: "array[float]"
+
+    @property
+    def height(self) -> int:
+        return len(self.weights) // self.width
+
+    def row(self, target_place: int) -> Sequence[float]:
+        return self.weights[target_place * self.width : (target_place + 1) * self.width]
+
+    def column(self, source_place: int) -> Sequence[float]:
+        return self.weights[source_place :: self.width]
+
+    @classmethod
+    def along_diagonal(cls, maps: Sequence[Self]) -> Self:
+        """The map of several sentences, each of which attends only to its own source."""
+        width = sum(part.width for part in maps)
+        weights = array("f", [0]) * (width * sum(part.height for part in maps))
+        start = 0
+        for part in maps:
+            for first in range(0, len(part.weights), part.width):
+                weights[start : start + part.width] = part.weights[first : first + part.width]
+                start += width
+            start += part.width
+        return cls(width, weights)
+
+    def value(self) -> Any:
+        """A tensor, or a NumPy array where torch is not installed."""
+        import numpy
+
+        matrix = numpy.array(self.weights).reshape(-1, self.width)
+        try:
+            import torch
+        except ImportError:
+            return matrix
+        return torch.from_numpy(matrix)
+
+
+class Decoded(NamedTuple):
+    """A hypothesis as the searches hand it over. `Hypothesis` describes the fields."""
+
+    tokens: list[int]
+    log_prob: float
+    score: float
+    finished: bool
+    attention: AttentionMap | None
+
+    @property
+    def terms(self) -> int:
+        """How many log-probabilities `log_prob` sums."""
+        return len(self.tokens) + self.finished
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,27 +109,4 @@ class Hypothesis:
     log_prob: float
     score: float
     finished: bool
-    attention: "Tensor | None" = field(default=None, repr=False, compare=False)
-
-
-def attention_array(hypothesis: Hypothesis) -> "NDArray[Any] | None":
-    """Its attention for NumPy, which needs no torch."""
-    held = vars(hypothesis)["attention"]
-    return held.numpy(force=True) if hasattr(held, "numpy") else held
-
-
-def _attention_tensor(hypothesis: Hypothesis) -> "Tensor | None":
-    held = vars(hypothesis)
-    if hasattr(held["attention"], "__array_interface__"):
-        import torch
-
-        held["attention"] = torch.from_numpy(held["attention"])
-    return held["attention"]
-
-
-def _hold_attention(hypothesis: Hypothesis, attention: object) -> None:
-    vars(hypothesis)["attention"] = attention
-
-
-# The field also takes a NumPy array, which becomes a tensor, and imports torch, when it is read.
-Hypothesis.attention = property(_attention_tensor, _hold_attention)  # type: ignore[assignment]
+    attention: "Tensor | Any | None" = field(default=DeferredField(), repr=False, compare=False)

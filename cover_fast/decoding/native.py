@@ -2,12 +2,14 @@
 
 import functools
 import importlib
+import math
+from array import array
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from cover_fast.backend import BackendError, resolve_backend
 from cover_fast.config import ModelConfig
-from cover_fast.decoding.hypothesis import Hypothesis
+from cover_fast.decoding.hypothesis import AttentionMap, Decoded
 from cover_fast.decoding.options import Request, SearchOptions
 from cover_fast.settings import check_count
 from cover_fast.store.arrays import Array
@@ -26,13 +28,15 @@ def problem() -> str | None:
     return None
 
 
-def serves(precision: str) -> bool:
+def serves(precision: str, *, own_decoder: bool = False) -> bool:
     """Whether the native engine is to decode on the CPU. Raises if it must, and cannot.
 
     A package that was built without it has no CPU ops either, and those give the warning.
     """
     backend = resolve_backend()
     cause = "the back end is reference" if backend == "reference" else problem()
+    if own_decoder:
+        cause = "the native engine does not know the equations of this model's own decoder"
     if cause is None:
         return True
     if backend == "fused":
@@ -48,24 +52,25 @@ def check_threads(threads: int | None) -> None:
 
 
 class NativeSearch:
-    """`members` gives each model's config and state dict. The dicts are emptied."""
+    """A `cover_fast._engine.Engine`, and its threads. With None they follow the default."""
 
-    def __init__(
-        self,
+    def __init__(self, engine: Any, threads: int | None) -> None:
+        self.engine = engine
+        self._fixed_threads = threads
+
+    @classmethod
+    def of(
+        cls,
         members: Iterable[tuple[ModelConfig, dict[str, Array]]],
         precision: str,
         shortlist: ShortlistArrays | None,
         threads: int | None,
-    ) -> None:
+    ) -> Self:
+        """`members` gives each model's config and state dict. The dicts are emptied."""
         from cover_fast import _engine
 
-        self._fixed_threads = threads
-        self._engine = _engine.Engine(members, precision, shortlist, self.threads)
-
-    def with_encoder(self, config: ModelConfig, weights: dict[str, Array]) -> "NativeSearch":
-        twin = NativeSearch.__new__(NativeSearch)
-        vars(twin).update(vars(self), _engine=type(self._engine)(self._engine, config, weights))
-        return twin
+        engine = _engine.Engine(members, precision, shortlist, threads or default_threads())
+        return cls(engine, threads)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -77,28 +82,28 @@ class NativeSearch:
     def threads(self) -> int:
         return self._fixed_threads or default_threads()
 
-    def search(
-        self, requests: list[Request], options: SearchOptions, batch_size: int
-    ) -> list[list[Hypothesis]]:
-        results = self._engine.search(requests, options, False, batch_size, self.threads)
-        return [[_hypothesis(*fields) for fields in found] for found in results]
+    def search(self, requests: list[Request], options: SearchOptions) -> list[list[Decoded]]:
+        results = self.engine.search(requests, options, False, self.threads)
+        return [[_decoded(*fields) for fields in found] for found in results]
 
     def score(
-        self, sources: list[list[int]], targets: list[list[int]], batch_size: int
+        self, sources: list[list[int]], targets: list[list[int]], options: SearchOptions
     ) -> list[float]:
         """A score is a search whose prefix is the whole target."""
-        requests = [Request(s, t, limit=len(t) + 1) for s, t in zip(sources, targets, strict=True)]
-        options = SearchOptions(beam_size=1)
-        results = self._engine.search(requests, options, True, batch_size, self.threads)
-        return [found[0][1] if found else float("-inf") for found in results]
+        requests = [
+            Request(source, target, limit=len(target) + 1, closed=True)
+            for source, target in zip(sources, targets, strict=True)
+        ]
+        results = self.engine.search(requests, options, True, self.threads)
+        return [_decoded(*found[0]).log_prob if found else -math.inf for found in results]
 
     def encode(self, sources: list[list[int]]) -> None:
-        self._engine.encode(sources, self.threads)
+        """The encoder's part of a search, for timing."""
+        self.engine.encode(sources, self.threads)
 
 
-def _hypothesis(
-    tokens: list[int], log_prob: float, score: float, finished: bool, attention: Any
-) -> Hypothesis:
-    return Hypothesis(
-        tokens=tokens, log_prob=log_prob, score=score, finished=finished, attention=attention
-    )
+def _decoded(
+    tokens: list[int], log_prob: float, score: float, finished: bool, weights: bytes, width: int
+) -> Decoded:
+    attention = AttentionMap(width, array("f", weights)) if weights else None
+    return Decoded(tokens, log_prob, score, finished, attention)

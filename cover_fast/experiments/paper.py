@@ -10,7 +10,9 @@ import torch
 
 from cover_fast.config import END, ModelConfig
 from cover_fast.decoding.engine import Engine
+from cover_fast.decoding.native import NativeSearch
 from cover_fast.evaluation.tables import markdown
+from cover_fast.experiments.engines import sharing_a_decoder
 from cover_fast.experiments.timing import MAX_ROUNDS, MIN_ROUNDS, Ratio, Timing, Work, sample
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.store.shortlist import Shortlist
@@ -66,7 +68,7 @@ def paper_models(
     """
     with device:
         shared, models = Seq2Seq(ModelConfig.preset("baseline", **overrides)), {}
-        for name in [*PUBLISHED, *[CONTROL] * control]:
+        for name in [*PUBLISHED, CONTROL] if control else PUBLISHED:
             model = models[name] = Seq2Seq.skeleton(ModelConfig.preset(_preset(name), **overrides))
             model.embedding, model.decoder = shared.embedding, shared.decoder
             for part in filter(None, (model.encoder, model.bridge)):
@@ -121,26 +123,19 @@ class SpeedTable:
     def _add_engines(
         self, precision: str, duration: float, *, encoder: bool = False, listed: bool = False
     ) -> bool:
-        """Returns whether they were native.
-
-        Two copies of a decoder can differ in speed by more than the encoders do, for no reason but
-        where their weights lie in memory. So native engines all read the baseline's copy.
-        """
-        baseline = self.models["baseline"]
+        """Returns whether they were native."""
+        config = self.models["baseline"].config
         # None comes twice, since an engine remembers the products of tokens that it meets again.
-        sources = random_sources(baseline.config, 2 * (1 + max(self.rounds or 0, MAX_ROUNDS)))
-        shortlist = random_shortlist(baseline.config) if listed else None
-        make = partial(Engine, precision=precision, shortlist=shortlist)
-        first = make(baseline)
-        derive = first._with_encoder_of if first._is_native else make
-        engines = {n: first if m is baseline else derive(m) for n, m in self.models.items()}
-        searches = {n: partial(engine.search, **SEARCH) for n, engine in engines.items()}
-        self.add(precision + ", shortlist" * listed, _on_each(sources[::2], searches), duration)
+        sources = random_sources(config, 2 * (1 + max(self.rounds or 0, MAX_ROUNDS)))
+        shortlist = random_shortlist(config) if listed else None
+        parts = sharing_a_decoder(self.models, precision, shortlist)
+        searches = {name: partial(Engine(x).search, **SEARCH) for name, x in parts.items()}
+        column = f"{precision}, shortlist" if listed else precision
+        self.add(column, _on_each(sources[::2], searches), duration)
         if encoder:
-            self.add(
-                ENCODER, _on_each(sources[1::2], {n: e._encode for n, e in engines.items()}), 4
-            )
-        return first._is_native
+            encoders = {name: x.search.encode for name, x in parts.items()}
+            self.add(ENCODER, _on_each(sources[1::2], encoders), 4)
+        return isinstance(parts["baseline"].search, NativeSearch)
 
     def seconds(self, system: str) -> dict[str, Timing]:
         return {column: Timing.of(times[system]) for column, times in self.samples.items()}
@@ -175,7 +170,7 @@ class SpeedTable:
 
         def times(system: str, published: Published) -> dict[str, object]:
             config = self.models[system].config
-            convolutions = f", {config.conv_layers} convolutions" * bool(config.conv_layers)
+            convolutions = f", {config.conv_layers} convolutions" if config.conv_layers else ""
             return {
                 "Encoder": f"{config.encoder_layers} LSTM layers{convolutions}",
                 "Parameters": f"{parameter_count(self.models[system]) / 1e6:.0f}M",
@@ -191,10 +186,11 @@ class SpeedTable:
                 "The paper's": "" if system == CONTROL else theirs,
             }
 
+        control_caption = _CONTROL_CAPTION if CONTROL in self.models else ""
         parts = [
             textwrap.fill(_TIMES_CAPTION, 100),
             rows(times, *PUBLISHED),
-            textwrap.fill(_RATIOS_CAPTION + _CONTROL_CAPTION * (CONTROL in self.models), 100),
+            textwrap.fill(_RATIOS_CAPTION + control_caption, 100),
             rows(ratios, *list(self.models)[1:]),
         ]
         return "\n\n".join(parts)

@@ -47,8 +47,9 @@ class Ratio(NamedTuple):
         if n < MIN_ROUNDS:
             raise ValueError(f"a 95% interval needs at least {MIN_ROUNDS} rounds, got {n}")
         # Each ratio lies below the true median as often as a coin shows heads.
-        while 40 * (ways := ways + math.comb(n, dropped + 1)) <= 2**n:
+        while 40 * (ways + math.comb(n, dropped + 1)) <= 2**n:
             dropped += 1
+            ways += math.comb(n, dropped)
         return cls(statistics.median(ratios), ratios[dropped], ratios[-1 - dropped])
 
     def __str__(self) -> str:

@@ -1,16 +1,25 @@
 """What decoders share, and that of Bahdanau et al. (2015), one step at a time."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from cover_fast.config import ModelConfig
 from cover_fast.model.attention import AdditiveAttention
 from cover_fast.model.state import DecoderState, Memory
+from cover_fast.ops import recurrent
 from cover_fast.ops.lstm import State
+from cover_fast.ops.reference import length_mask
+
+# From the memory, the first state, each step's input and target [B, T, 2], their lengths (sorted
+# and positive) and the label smoothing, the sum of the tokens' cross-entropies.
+FusedLoss = Callable[[Memory, State, Tensor, Tensor, float], Tensor]
 
 
 class BaseDecoder(nn.Module):
-    """The target embeddings and the output layer, around a subclass's `cells` and `advance`."""
+    """The embeddings and the output layer. A subclass has `cells`, `memory` and `advance`."""
 
     cells: nn.ModuleList
 
@@ -28,6 +37,27 @@ class BaseDecoder(nn.Module):
     @property
     def output_matrix(self) -> Tensor:
         return self.embedding.weight if self.output_weight is None else self.output_weight
+
+    def memory(self, outputs: Tensor, lengths: Tensor) -> Memory:
+        """What every step reads of the encoder's `outputs` [B, S, D]."""
+        raise NotImplementedError
+
+    def first_state(self, state: State) -> State:
+        """[L, B, H], from the encoder's final states or from what the bridge has made of them."""
+        return state
+
+    def advance(
+        self, previous: Tensor, state: DecoderState, memory: Memory
+    ) -> tuple[Tensor, Tensor | None]:
+        """Reads the tokens `previous` [B, Q], of Q hypotheses a sentence, and updates `state`.
+
+        Returns the features [B, Q, F] for `logits`, and the attention [B, Q, S].
+        """
+        raise NotImplementedError
+
+    def fused_loss(self, backend: str | None) -> FusedLoss | None:
+        """A faster way to the loss than by `advance`, if there is one on this device."""
+        return None
 
     def embed(self, tokens: Tensor) -> Tensor:
         e = self.embedding(tokens)
@@ -60,10 +90,6 @@ class Decoder(BaseDecoder):
     def advance(
         self, previous: Tensor, state: DecoderState, memory: Memory
     ) -> tuple[Tensor, Tensor | None]:
-        """Reads the tokens `previous` [B, Q], of Q hypotheses a sentence, and updates `state`.
-
-        Returns the features [B, Q, E] for `logits`, and the attention [B, Q, S].
-        """
         e = self.embed(previous)  # [B, Q, E]
         if self.attention is None:
             context, weights = memory.values.expand(-1, previous.size(1), -1), None
@@ -72,11 +98,23 @@ class Decoder(BaseDecoder):
         s = self.recur(state, e, context)
         return self.dropout(state.read_out(self.readout, s, context, e)), weights
 
-    def step(
-        self, previous: Tensor, state: State, memory: Memory
-    ) -> tuple[Tensor, Tensor | None, State]:
-        """`advance` on a state of plain tensors [L, B * Q, H]. It also returns the next such."""
-        ours = DecoderState(*(x.unflatten(1, previous.shape).unbind() for x in state))
-        features, weights = self.advance(previous, ours, memory)
-        h, c = (torch.stack(layers).flatten(1, 2) for layers in (ours.h, ours.c))
-        return features, weights, (h, c)
+    def memory(self, outputs: Tensor, lengths: Tensor) -> Memory:
+        mask = length_mask(lengths, outputs.size(1))
+        attention = self.attention
+        if attention is None:
+            is_last = mask & ~length_mask(lengths - 1, outputs.size(1))
+            last = (outputs * is_last[..., None]).sum(dim=1, keepdim=True)
+            return Memory(last, last, mask)
+        primitives = recurrent.primitives_for(attention.v, attention.backend)
+        if primitives is None:
+            return Memory(outputs, attention.project(outputs), mask)
+        values = outputs.to(attention.v.dtype)
+        keys = recurrent.linear(primitives, values, attention.key.weight, attention.key.bias)
+        return Memory(values, keys, mask)
+
+    def fused_loss(self, backend: str | None) -> FusedLoss | None:
+        """The fused ops have this class's equations built in, so a subclass does not get them."""
+        if type(self) is not Decoder:
+            return None
+        primitives = recurrent.primitives_for(self.embedding.weight, backend)
+        return None if primitives is None else partial(recurrent.summed_loss, primitives, self)

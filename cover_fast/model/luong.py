@@ -8,6 +8,7 @@ from cover_fast.model.attention import AdditiveAttention
 from cover_fast.model.decoder import BaseDecoder
 from cover_fast.model.state import DecoderState, Memory
 from cover_fast.ops.lstm import State
+from cover_fast.ops.reference import length_mask
 
 
 class MultiplicativeAttention(nn.Module):
@@ -49,23 +50,27 @@ class LuongDecoder(BaseDecoder):
             self.attention = AdditiveAttention(hidden, hidden, hidden)
         else:
             self.attention = MultiplicativeAttention(hidden, bilinear=score == "bilinear")
-        inputs = config.embedding_size + hidden * config.input_feeding
+        inputs = config.embedding_size + (hidden if config.input_feeding else 0)
         self.cells = nn.ModuleList(
             nn.LSTMCell(hidden if i else inputs, hidden) for i in range(config.decoder_layers)
         )
         # With additive scores, OpenNMT-py's readout has a bias in place of its tanh.
         self.readout = nn.Linear(2 * hidden, hidden, bias=score == "additive")
 
+    def memory(self, outputs: Tensor, lengths: Tensor) -> Memory:
+        mask = length_mask(lengths, outputs.size(1))
+        return Memory(outputs, self.attention.project(outputs), mask)
+
     def first_state(self, state: State) -> State:
         """The lowest layers of `state` [layers * directions, B, H / directions], as [L, B, H]."""
         layers, hidden = len(self.cells), self.readout.out_features
-        h, c = (x.transpose(0, 1).flatten(1).unflatten(1, (-1, hidden))[:, :layers] for x in state)
+        joined = [x.transpose(0, 1).flatten(1) for x in state]  # [B, layers * H]
+        h, c = (x.unflatten(1, (-1, hidden))[:, :layers] for x in joined)
         return h.transpose(0, 1), c.transpose(0, 1)
 
     def advance(
         self, previous: Tensor, state: DecoderState, memory: Memory
     ) -> tuple[Tensor, Tensor]:
-        """As `Decoder.advance`, with features [B, Q, H]."""
         e = self.embed(previous)  # [B, Q, E]
         s = self.recur(state, e, state.features) if self.input_feeding else self.recur(state, e)
         if isinstance(self.attention, AdditiveAttention):

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cover_fast.config import PAD, START, ModelConfig
-from cover_fast.model.decoder import Decoder
+from cover_fast.model.decoder import BaseDecoder, Decoder
 from cover_fast.model.encoder import CoveREncoder
 from cover_fast.model.luong import LuongDecoder
 from cover_fast.model.state import DecoderState, Memory
-from cover_fast.ops import recurrent
 from cover_fast.ops.arguments import check_shape
 from cover_fast.ops.lstm import State
-from cover_fast.ops.reference import length_mask
+
+DECODERS: dict[str, type[BaseDecoder]] = {"bahdanau": Decoder, "luong": LuongDecoder}
 
 # Biases of the input, forget, cell and output gates that keep a signal's scale and its detail.
 _PASSING_GATES = 0.5, -3.0, 0.0, 0.5
@@ -30,7 +30,8 @@ class Bridge(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.size, self.relu = config.hidden_size, config.decoder == "luong"
+        self.size = config.hidden_size
+        self.relu = config.layout.bridge_activation == "relu"
         sizes = config.encoder_layers * config.memory_size, config.decoder_layers * self.size
         self.h, self.c = nn.Linear(*sizes), nn.Linear(*sizes)
 
@@ -78,7 +79,7 @@ class Seq2Seq(nn.Module):
             activation=config.activation,
         )
         self.bridge = Bridge(config) if config.has_bridge else None
-        self.decoder = LuongDecoder(config) if config.decoder == "luong" else Decoder(config)
+        self.decoder = DECODERS[config.decoder](config)
         self.reset_parameters()
 
     @classmethod
@@ -86,6 +87,11 @@ class Seq2Seq(nn.Module):
         """The model on the meta device: shapes without weights."""
         with torch.device("meta"), _SkipInitialisation():
             return cls(config)
+
+    @property
+    def has_own_decoder(self) -> bool:
+        """Whether the decoder has been replaced by one of another class than the config names."""
+        return type(self.decoder) is not DECODERS[self.config.decoder]
 
     def reset_parameters(self) -> None:
         """Starts each layer so that it keeps the scale of its input, and the convolutions small."""
@@ -117,21 +123,7 @@ class Seq2Seq(nn.Module):
         lengths = _lengths(source)
         values, state = self.encoder(self.dropout(self.embedding(source)), lengths=lengths)
         state = state if self.bridge is None else self.bridge(state)
-        mask = length_mask(lengths, source.size(1))
-
-        if isinstance(self.decoder, LuongDecoder):
-            keys = self.decoder.attention.project(values)
-            return Memory(values, keys, mask), self.decoder.first_state(state)
-        attention = self.decoder.attention
-        if attention is None:
-            last = mask & ~length_mask(lengths - 1, source.size(1))
-            values = (values * last[..., None]).sum(dim=1, keepdim=True)
-            return Memory(values, values, mask), state
-        if (primitives := recurrent.primitives_for(attention.v, attention.backend)) is None:
-            return Memory(values, attention.project(values), mask), state
-        values = values.to(attention.v.dtype)
-        keys = recurrent.linear(primitives, values, attention.key.weight, attention.key.bias)
-        return Memory(values, keys, mask), state
+        return self.decoder.memory(values, lengths), self.decoder.first_state(state)
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
         """From ids [B, S] and [B, T], logits [B, T, V], of which [:, t] predicts `target[:, t]`."""
@@ -153,22 +145,19 @@ class Seq2Seq(nn.Module):
         _check_ids("target", target, len(source), self.config.target_vocab_size)
         if not 0 <= label_smoothing <= 1:
             raise ValueError(f"label_smoothing must be between 0 and 1, got {label_smoothing}")
-        primitives = recurrent.primitives_for(self.embedding.weight, self.encoder.convs.backend)
-        if primitives is not None and isinstance(self.decoder, Decoder):
+        if (fused_loss := self.decoder.fused_loss(self.encoder.convs.backend)) is not None:
             lengths, order = _lengths(target).sort(descending=True, stable=True)
-            lengths, count = lengths.cpu(), int(lengths.sum())
+            lengths = lengths.cpu()
+            count = int(lengths.sum())
             if not count:
                 raise ValueError("target must hold at least one token that is not padding")
             # Padding inside a sentence is left to the plain way, which ignores it.
             if count == int(target.count_nonzero()):
                 lengths = lengths[lengths > 0]
-                source, target = source[order[: len(lengths)]], target[order[: len(lengths)]].long()
+                rows = order[: len(lengths)]
+                source, target = source[rows], target[rows].long()
                 tokens = torch.stack([_shifted(target), target], dim=2)
-                encoded = self.encode(source)
-                total = recurrent.summed_loss(
-                    primitives, self.decoder, *encoded, tokens, lengths, label_smoothing
-                )
-                return total / count
+                return fused_loss(*self.encode(source), tokens, lengths, label_smoothing) / count
         logits, flat = self(source, target).flatten(0, 1), target.flatten().long()
         return F.cross_entropy(logits, flat, ignore_index=PAD, label_smoothing=label_smoothing)
 

@@ -25,10 +25,6 @@ class Shortlist:
             _check_kind(name, str(ids.dtype).removeprefix("torch."), list(ids.shape))
         self.frequent, self.translations = frequent.cpu().clone(), translations.cpu().clone()
 
-    def check(self, config: ModelConfig) -> None:
-        """Raises a `ValueError` unless it fits such a model."""
-        ShortlistArrays.of(self).check(config)
-
     def candidates(self, source: Sequence[int]) -> list[int]:
         """In order, each once, and always with the end token."""
         translations = self.translations.numpy()[list(source)].ravel()

@@ -4,8 +4,11 @@ In masked text each is one Unicode noncharacter, and starts a word. Its kind tel
 part the hidden text plays in the sentence.
 """
 
+import random
+from collections.abc import Iterable
 from enum import Enum
 from itertools import islice
+from typing import NamedTuple
 
 _CHARACTERS = map(chr, range(0xFDD1, 0xFDF0))
 
@@ -23,8 +26,40 @@ class Kind(Enum):
 
 PLACEHOLDERS = "".join(kind.value for kind in Kind)
 _STANDING_APART = frozenset(Kind.MARK.value + Kind.OPEN.value)
+CLOSING = dict(zip(Kind.OPEN.value, Kind.CLOSE.value, strict=True))
 
 
-def spaced(placeholder: str) -> str:
-    """The placeholder with the spaces that it has in masked text."""
-    return f" {placeholder} " if placeholder in _STANDING_APART else f" {placeholder}"
+class Placed(NamedTuple):
+    """A placeholder that takes the place of `text[start:end]`."""
+
+    start: int
+    end: int
+    placeholder: str
+
+
+class Supply:
+    """The placeholders that one sentence has not used yet: in order, or shuffled by `chance`."""
+
+    def __init__(self, chance: random.Random | None = None) -> None:
+        self._chance = chance
+        self._left: dict[str, list[str]] = {}
+
+    def take(self, kind: Kind) -> str | None:
+        """None if the kind has run out."""
+        placeholders = kind.value
+        if placeholders not in self._left:
+            self._left[placeholders] = list(placeholders)
+            if self._chance is not None:
+                self._chance.shuffle(self._left[placeholders])
+        left = self._left[placeholders]
+        return left.pop(0) if left else None
+
+
+def with_placeholders(text: str, placed: Iterable[Placed]) -> str:
+    """Masked text. Placeholders at one and the same place come in the order given."""
+    parts, done = [], 0
+    for start, end, placeholder in sorted(placed, key=lambda x: (x.start, x.end)):
+        space = " " if placeholder in _STANDING_APART else ""
+        parts.append(f"{text[done:start]} {placeholder}{space}")
+        done = max(done, end)
+    return "".join(parts) + text[done:]

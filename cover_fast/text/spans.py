@@ -1,91 +1,359 @@
-"""Finds the parts of a line that must come out as they were typed.
+"""The parts of a line that must come out as they were typed, as rows of one table.
 
-Every pattern either is anchored at the start of the run that it scans, or stops where the next
-attempt would start. So a line takes time in proportion to its length.
+At each place the first row that matches wins. Two things hold for every pattern:
+
+- It does not start with a space, or with a plain word before a space. Those are skipped, unless a
+  plus sign follows.
+- It is anchored at the start of the run that it scans, or stops where the next attempt would start.
+  So a line takes time in proportion to its length.
 """
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cover_fast.text.placeholders import PLACEHOLDERS, Kind
 
-WORD = re.compile(r"[^\W\d_]+")
-
-_TAG = r"""
-    </?(?:[A-Za-z][\w:.-]*+(?:\s(?:"[^"<]*+"|'[^'<]*+'|[^<>])*+)?|\d++)/?>
-  | \[/?(?:[bius]|url|img|code|quote|color|size)(?:=[^\[\]]*+)?\]
-"""
-_MARK = rf"""
-    <[!?][^<>]*+> | &\#?\w++; | (?:%%)++ | \\[nrt](?![a-z]*+[\\.]\w) | (?<!\S)[:;]-?[()DP](?!\w)
-  | [0-9\#*]\ufe0f?\u20e3
-  | [\U0001f000-\U0001faff\u2600-\u27bf{PLACEHOLDERS}][\u200d\ufe0f\U000e0020-\U000e007f]*+
-"""
-_PRINTF = r"(?<!\d)%(?:\d++\$|\(\w++\))?[-+\#]?\d*+(?:\.\d++)?[lhz]{0,2}"
-_FIELD = rf"""
-    \{{\{{[^{{}}]*+\}}\}} | [$%\#]?\{{(?:[^{{}}]|\{{\w*+\}})*+\}} | `[^`]++` | %[A-Z_]{{2,}}+%
-  | {_PRINTF}[sxXcpr@] | (?<!\w)(?:[$@\#][^\W\d]\w*+|%\d++(?![\w$.]\w|[a-z]))
-"""
-# A scheme, the start of a path, or a word with @, \, _ or a file's or a domain's ending in it. It
-# runs to the next space, less the punctuation of the sentence around it.
-_ADDRESS = r"""
-    (?<![\w./\\@+~-])
-    (?: [A-Za-z][\w+.-]*+://\S | mailto:\w | [A-Za-z]:[\\/] | (?:~|\.\.?)?/\.?\w | \\\\\w | --[a-z]
-      | [\w./+~-]*?(?:\w[@_]\w|\\(?!n)\w|\w\.[a-z]{2}) )
-    (?:[^\s<>"()]|\([^\s<>"()]*+\))* (?<![.,;:!?'\u2019\u201c\u201d\u00bb\u2026\]])
-"""
-_NUMBER = rf"""
-    {_PRINTF}[diufeg]
-  | (?:(?<![^\s(])[-+\u2212\#.])? [$\u20ac\u00a3\u00a5]?
-    (?:(?<![A-Za-z])(?:[A-Z][A-Za-z]*+-|[A-Za-z]++))?
-    \d++ (?:[A-Za-z]++|[.,:/'\u2013-]?\d++|[ \u00a0\u202f]\d{{3}}(?!\d)
-           |[ ]?[<>=+*\u00d7]=?[ ]?\d++(?!>))*+
-    (?:%(?![\w%])|[$\u20ac]|\u00b0[CF]?)?
-"""
-# A run of one symbol, but for the last of them, which may start something else.
-_SYMBOLS = r"(?P<one>[\#$%&*+/<=>@\\^_`{|}~]) (?:(?P=one)(?=(?P=one)))*+"
-_SPAN = rf"""
-    (?P<tag>{_TAG}) | (?P<mark>{_MARK}) | (?P<name>{_FIELD}|{_ADDRESS}) | (?P<number>{_NUMBER})
-      | (?P<bracket>[()\[\]]) | (?P<symbol>{_SYMBOLS})
-"""
-_KINDS = {"mark": Kind.MARK, "symbol": Kind.MARK, "name": Kind.NAME, "number": Kind.NUMBER}
-_HINT = re.compile(r"[^A-Za-z ,.?!'\"-]|\.[a-z]|--")  # no span lacks one of these
-_TAG_NAME = re.compile(r"[\w:.-]+")
-_EMPTY_ELEMENTS = frozenset({"area", "br", "col", "embed", "hr", "input", "meta", "wbr"})
-
 
 class Span(NamedTuple):
-    """`text[start:end]` comes out as it is, or as `replacement`.
+    """`text[start:end]` comes out as it was typed, or as `translation`.
 
-    The two tags or brackets of a pair have the same `element`.
+    `pair` and `starts_sentence` are as its `Rule` says.
     """
 
     start: int
     end: int
     kind: Kind
-    element: str = ""
-    replacement: str | None = None
+    pair: str = ""
+    starts_sentence: bool = False
+    translation: str | None = None
+
+
+class Rule(NamedTuple):
+    """One sort of span.
+
+    Attributes:
+        meaning: what it is.
+        kind: the placeholders that stand in for it.
+        pattern: for `re.VERBOSE`, with no groups that capture.
+        example: a text in which «these marks» enclose just what the rule finds. Each is a test.
+        pair: from the span's text, the name that an opening and its closing span share.
+        starts_sentence: whether the sentence before it ends there.
+        takes_unit: whether a unit that follows is part of it.
+    """
+
+    meaning: str
+    kind: Kind
+    pattern: str
+    example: str
+    pair: Callable[[str], str] | None = None
+    starts_sentence: bool = False
+    takes_unit: bool = False
+
+
+def _element(tag: str) -> str:
+    return re.findall(r"[\w:.-]+", tag)[0].lower()
+
+
+def _bracket(text: str) -> str:
+    return "()" if text in ("(", ")") else "[]"
+
+
+def _braces(depth: int) -> str:
+    inner = rf"|{_braces(depth - 1)}" if depth > 1 else ""
+    return rf"\{{(?:[^{{}}]++{inner})*+\}}"
+
+
+_ELEMENT = r"(?:[A-Za-z][\w:.-]*+|\d++(?=/?>))"
+_BLOCK = r"(?i:blockquote|d[dt]|div|h[1-6]|li|[ou]l|option|p|t[dhr]|title)"
+_ATTRIBUTES = r"""(?:\s(?:"[^"<]*+"|'[^'<]*+'|[^<>])*+)?/?>"""
+_BBCODE = r"(?:[bius]|url|img|code|quote|color|size)"
+_ENCLOSER = r"""(?:\*{1,3}+|_{1,3}+|~~|\\["']|&quot;|&apos;)"""
+_PRINTF_STYLE = r"[-+\#]?(?:\d*+|\*)(?:\.(?:\d++|\*))?[lhz]{0,2}"
+_PRINTF = rf"(?<!\d)%(?:\d++\$|\(\w++\))?{_PRINTF_STYLE}"
+_ENDING = r"(?:[a-z]{1,2}\b)?"  # as in {n}th
+_KEY = r"(?i:ctrl|control|alt|shift|cmd|command|option|meta|super|win|fn)"
+_LETTERS = r"[^\W_]++"
+
+RULES = (
+    # Markup
+    Rule(
+        "A tag that breaks a line",
+        Kind.MARK,
+        rf"<(?i:br|hr){_ATTRIBUTES}",
+        "One«<br>»two«<hr />»",
+        starts_sentence=True,
+    ),
+    Rule(
+        "A tag without content, or a comment",
+        Kind.MARK,
+        rf"<{_ELEMENT}{_ATTRIBUTES}(?<=/>) | <(?i:area|col|embed|input|meta|wbr){_ATTRIBUTES}"
+        r" | <[!?][^<>]*+>",
+        'See «<img src="a.png"/>» and «<input>» «<!-- a b -->»',
+    ),
+    Rule(
+        "A tag that opens a block of a page",
+        Kind.OPEN,
+        rf"<{_BLOCK}{_ATTRIBUTES}",
+        '«<p class="x">»One «<LI>»two',
+        pair=_element,
+        starts_sentence=True,
+    ),
+    Rule(
+        "A tag that closes a block of a page",
+        Kind.CLOSE,
+        rf"</{_BLOCK}{_ATTRIBUTES}",
+        "One«</p>»",
+        pair=_element,
+        starts_sentence=True,
+    ),
+    Rule(
+        "An opening tag of HTML, XML or BBCode",
+        Kind.OPEN,
+        rf"<{_ELEMENT}{_ATTRIBUTES} | \[{_BBCODE}(?:=[^\[\]]*+)?\](?!\(|\[\d)",
+        '«<a href="x>y">»One «<0>»two «[b]»three, but not [code](a)',
+        pair=_element,
+    ),
+    Rule(
+        "A closing tag",
+        Kind.CLOSE,
+        rf"</{_ELEMENT}{_ATTRIBUTES} | \[/{_BBCODE}\]",
+        "One«</a>» two«</0>» three«[/b]»",
+        pair=_element,
+    ),
+    Rule(
+        "A task box or a footnote's mark in Markdown",
+        Kind.MARK,
+        r"(?<!\S)\[[ xX]\](?!\S) | \[\^[\w-]++\]:?",
+        "- «[x]» Buy bread«[^1]» «[ ]»",
+    ),
+    Rule(
+        "The definition of a link in Markdown",
+        Kind.NAME,
+        r"""(?<![^\n]) \[[^\[\]\n]++\]:[ ]*+\S++(?:[ ]++"[^"\n]*+")?(?![^\r\n])""",
+        '«[the book]: garden "A title"»',
+    ),
+    Rule(
+        "The end of a link or an image in Markdown, with its target",
+        Kind.CLOSE,
+        r"\]\((?:[^()]|\([^()]*+\))*+\) | \]\[[^\[\]]*+\]",
+        'Read [this«](garden)», [that«](a_(b) "Title")» and [the book«][1]»',
+        pair=_bracket,
+    ),
+    Rule(
+        "A border between the cells of a table",
+        Kind.MARK,
+        r"(?<!\S)\|(?!\S)",
+        "«|» One «|» two",
+        starts_sentence=True,
+    ),
+    Rule(
+        "A style of a subtitle",
+        Kind.MARK,
+        r"\{\\[^{}]*+\}",
+        r"«{\an8}»I am tired.",
+    ),
+    # Programs
+    Rule(
+        "A keyboard shortcut",
+        Kind.NAME,
+        rf"(?<!\w)(?:{_KEY}(?:\+|[ ]\+[ ]|-(?={_KEY}|(?:\w|F\d++)\b)))++(?:{_LETTERS}|\S)",
+        "Press «Ctrl+S», «Ctrl + Shift + Esc», «Alt-F4» or «Cmd+,» to control-test",
+    ),
+    Rule(
+        "A menu's label with the mark of its key in front, or a special name of Python",
+        Kind.NAME,
+        rf"""(?<![\w&*~]) (?: [&~][^\W\d_]\w*+(?!;)
+          | _{_LETTERS}(?!(?:[^_]|(?<=[^\W_])_(?=[^\W_])|__++)*+(?<=\S)_)(?!_)
+          | __(?:all|call|dict|doc|file|future|init|len|main|name|repr|str|version)__\b(?!\.\w)
+        )""",
+        "«&File», «__init__», _but not this_ and Save «_As»",
+    ),
+    Rule(
+        "The start of emphasis in Markdown, or of an escaped quotation",
+        Kind.OPEN,
+        rf"""(?<![^\s(\[>"'\u201c\u2018*_~/\u2013\u2014-]) {_ENCLOSER} (?=[^\s.,;:!?)\]])""",
+        "It is «**»free** and «_»easy_, not «~~»dear~~, «&quot;»good&quot; or a * b",
+        pair=str,
+    ),
+    Rule(
+        "The end of emphasis in Markdown, or of an escaped quotation",
+        Kind.CLOSE,
+        rf"(?<=\S) {_ENCLOSER} (?![^\W_])",
+        "It is **free«**» and _easy«_», not ~~dear«~~» or &quot;good«&quot;»",
+        pair=str,
+    ),
+    Rule(
+        "An entity, an escape or a smiley",
+        Kind.MARK,
+        r"""&\#?\w++; | (?:%%)++ | \\[nrt](?![a-z]*+[\\.]\w) | \\["'*_\[\]`\#]
+          | (?<!\S)[:;]-?[()DP](?!\w)""",
+        r"Tom «&amp;» Mary«\n» «\*» «%%» «:-)»",
+    ),
+    Rule(
+        "An emoji, or a character that serves as a placeholder",
+        Kind.MARK,
+        rf"""[0-9\#*]\ufe0f?\u20e3
+          | [\U0001f000-\U0001faff\u2600-\u27bf{PLACEHOLDERS}]
+            [\u200d\ufe0f\U000e0020-\U000e007f]*+""",
+        "I love you «😀»",
+    ),
+    Rule(
+        "A field in braces, or a whole message of ICU",
+        Kind.NAME,
+        rf"[$%\#]?{_braces(depth=12)}{_ENDING}",
+        "«{name}» «{{user}}» «${a}» «{:.1f} kg» «{n}th» «{n, plural, one {# of {all}} other {#}}»",
+        takes_unit=True,
+    ),
+    Rule(
+        "Code, a variable, a handle or a hashtag",
+        Kind.NAME,
+        r"""``(?:[^`]|`(?!`))++``(?!`) | `[^`]++` | %[A-Z_]{2,}+% | (?<!\w)[$@\#][^\W\d]\w*+
+          | (?<!\w)%\d++(?![\w$.]\w|[a-z])""",
+        "«`ls -l`» «``a`b``» «%PATH%» «$HOME» «@user» «#topic» «%1»",
+    ),
+    Rule(
+        "A field of printf for text",
+        Kind.NAME,
+        rf"{_PRINTF}[sSxXcpqrv@]",
+        "«%s» «%1$s» «%(name)s» «%-8s» «%@» «%s MB»",
+        takes_unit=True,
+    ),
+    Rule(
+        "A link, an address, a path, a flag, or a word with @, _ or a file's ending in it",
+        Kind.NAME,
+        # It runs to the next space, less the punctuation and the Markdown around it.
+        r"""(?<![^\W_])(?<![./\\@+-])(?<!\w[_~])
+          (?: [A-Za-z][\w+.-]*+://\S | mailto:\w | [A-Za-z]:[\\/] | (?:~|\.\.?)?/\.?\w | \\\\\w
+            | --[a-z] | (?!_)[\w./+-]*?(?:[^\W_](?:@|_++)[^\W_]|\\(?![n_])\w|\w\.[a-z]{2}) )
+          (?:(?!\][(\[])[^\s<>"()]|\([^\s<>"()]*+\))*
+          (?<![.,;:!?'\u2019\u201c\u201d\u00bb\u2026\]*_~\\])""",
+        "See «https://example.org/A_(b)?x=1», «a.b@example.org», «~/.bashrc» or **«snake_case»**.",
+    ),
+    # Numbers
+    Rule(
+        "A field of printf for a number",
+        Kind.NUMBER,
+        rf"{_PRINTF}[diufFeEgGo]{_ENDING}",
+        "«%d» «%05d» «%dth» «%.2f kg»",
+        takes_unit=True,
+    ),
+    Rule(
+        "A number, a word with digits, or a formula",
+        Kind.NUMBER,
+        r"""(?:(?<![^\s(])[-+\u2212\#.])? [$\u20ac\u00a3\u00a5]?
+          (?:(?<![A-Za-z])(?:[A-Z][A-Za-z]*+-|[A-Za-z]++))?
+          [\d\u00bc-\u00be\u2150-\u215e]++
+          (?: [A-Za-z]++ | [.,:/'\u2013-]?\d++ | [ \u00a0\u202f]\d{3}(?!\d)
+            | [ ]?[<>=+*\u00d7]=?[ ]?\d++(?!>) )*+
+          (?:%(?![\w%])|[$\u20ac]|\u00b0[CF]?)?""",
+        "«12,500» «$5» «3rd» «COVID-19» «3 < 5», «5 mg/kg» at «7 p.m.» or «5» in the morning",
+        takes_unit=True,
+    ),
+    # What is left
+    Rule(
+        "A word with a symbol in it",
+        Kind.NAME,
+        rf"""(?<![^\W_]) (?:
+            {_LETTERS}(?:(?:&(?:amp|shy);|&(?!\#?\w++;)|[+=*^|~\#/]++|::|->){_LETTERS})++
+          | {_LETTERS}(?:[+\#]++|\(\)) )""",
+        "«E&xit» «R&amp;D» «a=b» «std::map» «C++» «print()» «I/O»",
+    ),
+    Rule(
+        "An opening bracket, which may start a link or an image in Markdown",
+        Kind.OPEN,
+        r"\( | (?:(?<!\w)!)?\[",
+        "«(»One) «[»two] «![»a dog](dog.png)",
+        pair=_bracket,
+    ),
+    Rule(
+        "A closing bracket",
+        Kind.CLOSE,
+        r"[)\]]",
+        "(One«)» [two«]»",
+        pair=_bracket,
+    ),
+    Rule(
+        "A symbol. The last of a run is left, since it may start something else",
+        Kind.MARK,
+        "|".join(rf"{x}+(?={x})|{x}" for x in map(re.escape, r"#$%&*+/<=>@\^_`{|}~")),
+        "Tom «&» Mary «<» «/»",
+    ),
+)
+
+# Symbols that follow a number in any language. `Language.units` has more.
+_UNITS = """
+    ng µg μg mcg mg g kg t MG KG  nm µm μm mm cm dm m km CM KM
+    ha  µl μl ml cl dl l hl mL dL L ML cc
+    ns µs μs ms s min h  bit kbit Mbit Gbit bps kbps Kbps Mbps Gbps kB KB MB GB TB PB kb Kb Mb Gb
+    KiB MiB GiB TiB  Hz kHz MHz GHz rpm bpm fps dpi ppi px pt dB  mV V kV mA Ah mAh mW W kW MW GW
+    Wh kWh MWh GWh TWh hp Ω kΩ  J kJ MJ cal kcal eV  kN Nm Pa hPa kPa MPa mbar psi mmHg
+    mol mmol µmol μmol mEq IU ppm ppb mSv lm lx  °C °F ° ℃ ℉ ‰ € £ ¥ EUR USD GBP CHF JPY
+"""
+
+_SKIPPED = r"""(?: [ "] | [A-Za-z][A-Za-z']*+[,.?!":;]*+(?!\S|[ ]\+) )*+"""
+_HINT = re.compile(r"[^A-Za-z ,.?!'\"-]|\.[a-z]|--|-[A-Z]")  # no span lacks one of these
+_POSITIONAL = re.compile(rf"(?<!%)%{_PRINTF_STYLE}[A-Za-z@]|\{{(?:[:!][^{{}}]*+)?\}}")
+
+
+def find_spans(text: str, units: str = "") -> list[Span]:
+    """In their order. `units` are those of the text's language."""
+    return [span for span, _ in find_with_rules(text, units)] if _HINT.search(text) else []
+
+
+def find_with_rules(text: str, units: str = "") -> list[tuple[Span, Rule]]:
+    scanner, found, place = _scanner(), [], 0
+    while match := scanner.match(text, place):
+        place = match.end()
+        if match.lastindex is None:
+            continue
+        rule, start = RULES[match.lastindex - 1], match.start(match.lastindex)
+        pair = rule.pair(text[start:place]) if rule.pair else ""
+        if rule.takes_unit and (unit := _unit(units).match(text, place)):
+            place = unit.end()
+        found.append((Span(start, place, rule.kind, pair, rule.starts_sentence), rule))
+    return found
+
+
+def keeps_order(text: str) -> bool:
+    """Whether a span holds a field that is filled by its position, as `%s` and `{}` are."""
+    return _POSITIONAL.search(text) is not None
+
+
+def partners(spans: Sequence[Span]) -> dict[int, int]:
+    """For the index of each opening span, that of its closing one, if it has one."""
+    found: dict[int, int] = {}
+    stack: list[int] = []
+    open_count: dict[str, int] = {}
+    for i, span in enumerate(spans):
+        if span.kind is Kind.OPEN:
+            stack.append(i)
+            open_count[span.pair] = open_count.get(span.pair, 0) + 1
+        elif span.kind is Kind.CLOSE and open_count.get(span.pair):
+            while spans[stack[-1]].pair != span.pair:  # these were opened later and never closed
+                open_count[spans[stack.pop()].pair] -= 1
+            open_count[span.pair] -= 1
+            found[stack.pop()] = i
+    return found
+
+
+# These two are compiled at their first use, which a plain sentence does not wait for.
+@functools.cache
+def _scanner() -> re.Pattern[str]:
+    """Matches up to the end of the next span, whose rule is the group, or of some other text."""
+    rules = "|".join(f"({rule.pattern})" for rule in RULES)
+    return re.compile(rf"{_SKIPPED} (?: {rules} | [A-Za-z]++ | (?s:.) )", re.VERBOSE)
 
 
 @functools.cache
-def _pattern() -> re.Pattern[str]:
-    return re.compile(_SPAN, re.VERBOSE)
-
-
-def find_spans(text: str) -> Iterator[Span]:
-    """Numbers, links, addresses, paths, format fields, tags, emoji and symbols, in their order."""
-    if not _HINT.search(text):
-        return
-    for match in _pattern().finditer(text):
-        found = match[0]
-        if match.lastgroup == "bracket":
-            kind = Kind.OPEN if found in "([" else Kind.CLOSE
-            yield Span(*match.span(), kind, "()" if found in "()" else "[]")
-        elif match.lastgroup == "tag":
-            element = _TAG_NAME.findall(found)[0].lower()
-            is_empty = found.endswith("/>") or element in _EMPTY_ELEMENTS
-            kind = Kind.CLOSE if found[1] == "/" else Kind.MARK if is_empty else Kind.OPEN
-            yield Span(*match.span(), kind, element)
-        else:
-            yield Span(*match.span(), _KINDS[str(match.lastgroup)])
+def _unit(more: str) -> re.Pattern[str]:
+    symbols = "|".join(sorted(f"{_UNITS} {more}".split(), key=len, reverse=True))
+    space = r"(?:[ \u00a0\u2009\u202f]|&nbsp;)"
+    return re.compile(
+        rf"""{space}?(?i:[ap]\.[ ]?m\b\.?) | (?i:(?<=\d[ap])\.m\b\.?)
+          | {space}%(?![\w%(@\#*+-]|\.\d)
+          | (?:{space}|[/-])? (?:(?:fl|sq)\.?{space})? (?:{symbols}) [23²³]? (?:/[^\W_]++)*+
+            (?![^\W_]|['\u2019.]\w|(?<=\W\w)-\w)""",
+        re.VERBOSE,
+    )

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import sentencepiece
 
 from cover_fast.config import END, PAD, START, UNKNOWN
+from cover_fast.text.characters import LAYOUT, composed
 from cover_fast.text.placeholders import PLACEHOLDERS
 
 # A letter is a character in NFD: a Korean syllable is two or three, and an accent is one.
@@ -22,22 +23,16 @@ KINDS = {"subword": "bpe", "word": "word", "char": "char", "letter": "char"}
 
 # Sentencepiece writes a space as U+2581, so a real U+2581 travels as a noncharacter.
 SPACE_MARK, STAND_IN = "\u2581", "\ufdd0"
+_BYTE = re.compile("<0x([0-9A-F]{2})>")
 
 # What word processors make of plain punctuation. As bytes, these derail a model.
 _TYPOGRAPHIC = {'"': "\u201c\u201d\u201e", "'": "\u2018", "-": "\u2013\u2014", "...": "\u2026"}
-_LIGATURES = {chr(i): unicodedata.normalize("NFKC", chr(i)) for i in range(0xFB00, 0xFB07)}
-# Soft hyphens, zero-width spaces, word joiners and direction marks. Joiners are spelling, and stay.
-_INVISIBLE = (
-    "\u00ad\u061c\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069"
-)
-# What only affects how text is laid out, and what a source has in its place.
-LAYOUT = str.maketrans(_LIGATURES | dict.fromkeys(_INVISIBLE, ""))
 
 
 def clean(text: str) -> str:
     """NFC, on one line, with single plain spaces. Nothing else is rewritten."""
     text = text.replace("\0", " ").replace("\ufeff", "")
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join(composed(text).split())
 
 
 def readable(pieces: Sequence[str]) -> list[str]:
@@ -45,12 +40,24 @@ def readable(pieces: Sequence[str]) -> list[str]:
     shown as that character, at the last of them."""
     labels, decoder, space = [], codecs.getincrementaldecoder("utf-8")("replace"), True
     for piece in pieces:
-        if byte := re.fullmatch("<0x(..)>", piece):
+        if byte := _BYTE.fullmatch(piece):
             piece = decoder.decode(bytes.fromhex(byte[1]))
         text = piece.replace(SPACE_MARK, " ").replace(STAND_IN, SPACE_MARK)
         labels.append(("·" if text[:1].isalnum() and not space else "") + text.strip())
         space = text.endswith(" ") or (space and not text)
     return labels
+
+
+def word_groups(pieces: Sequence[str]) -> list[slice]:
+    """The places of each word's tokens."""
+    starts = [i for i, x in enumerate(pieces) if not i or x.startswith(SPACE_MARK) or x == "<unk>"]
+    return list(map(slice, starts, [*starts[1:], len(pieces)]))
+
+
+def text_of(pieces: Sequence[str]) -> str:
+    """What the tokens spell, without their tokenizer."""
+    spelled = (bytes.fromhex(x[3:5]) if _BYTE.fullmatch(x) else x.encode() for x in pieces)
+    return clean(b"".join(spelled).decode(errors="replace").replace(SPACE_MARK, " "))
 
 
 def _prepare(text: str, is_source: bool) -> bytes:
@@ -125,19 +132,13 @@ class BaseTokenizer(ABC):
     def decode(self, ids: Sequence[int]) -> str:
         return self.decode_all([list(ids)])[0]
 
-    def word_groups(self, ids: Sequence[int]) -> list[slice]:
-        """The places of each word's tokens."""
-        pieces = enumerate(self.pieces(ids))
-        starts = [i for i, x in pieces if not i or x.startswith(SPACE_MARK) or x == "<unk>"]
-        return list(map(slice, starts, [*starts[1:], len(ids)]))
-
     def split_words(self, text: str) -> list[str]:
         """The words of `text`, one for each of its `word_groups`."""
         return clean(text.translate(LAYOUT)).split()
 
     def originals(self, text: str) -> list[str]:
         """For each token of `text`, the word that it was made from, be it known or not."""
-        groups, words = self.word_groups(self.encode(text)), self.split_words(text)
+        groups, words = word_groups(self.pieces(self.encode(text))), self.split_words(text)
         return [
             word for x, word in zip(groups, words, strict=False) for _ in range(x.start, x.stop)
         ]
@@ -154,6 +155,7 @@ class Tokenizer(BaseTokenizer):
         self.proto, self.is_source = proto, is_source
         self._model = sentencepiece.SentencePieceProcessor()
         self._model.LoadFromSerializedProto(proto)
+        self._pieces: list[str] = self._model.id_to_piece(list(range(len(self))))
         ids = {mask: self._model.piece_to_id(SPACE_MARK + mask) for mask in PLACEHOLDERS}
         self.placeholders = {} if UNKNOWN in ids.values() else ids
         self._plainer = {
@@ -191,7 +193,7 @@ class Tokenizer(BaseTokenizer):
                     hard_vocab_limit=False,
                     byte_fallback=kind != "word",
                     character_coverage=1.0 if kind == "word" else 0.99995,
-                    user_defined_symbols=[SPACE_MARK + mask for mask in PLACEHOLDERS * protect],
+                    user_defined_symbols=[SPACE_MARK + mask for mask in PLACEHOLDERS if protect],
                     pad_id=PAD,
                     unk_id=UNKNOWN,
                     bos_id=START,
@@ -233,7 +235,7 @@ class Tokenizer(BaseTokenizer):
         return [clean(next(texts).replace(STAND_IN, SPACE_MARK)) if x else "" for x in sentences]
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        return [self._model.id_to_piece(i) for i in ids]
+        return [self._pieces[i] for i in ids]
 
     def invisible(self) -> list[int]:
         """Spaces, and bytes."""

@@ -7,16 +7,18 @@ their full stops, as headings do, and some are joined into long sentences.
 
 import random
 import re
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from cover_fast.config import END
 from cover_fast.corpus.pairs import Pair
-from cover_fast.text.placeholders import PLACEHOLDERS, Kind, spaced
-from cover_fast.text.spans import WORD, find_spans
-from cover_fast.text.tokenizer import Tokenizers, clean
+from cover_fast.text.characters import WORD
+from cover_fast.text.languages import Language
+from cover_fast.text.masking import Masker
+from cover_fast.text.placeholders import CLOSING, Kind, Supply
+from cover_fast.text.tokenizer import clean
 from cover_fast.training.dictionary import Dictionary
-from cover_fast.training.pairs import Encoded, Encoder, sample_pairs
+from cover_fast.training.masking import Edit, MaskedPair, Range, encoded
+from cover_fast.training.pairs import Encoded, TokenizedCorpus, sample_pairs
 
 # The chance that a word of each sort is masked.
 _NAME, _NUMERAL, _TERM, _NOUN = 0.3, 0.55, 0.04, 0.04
@@ -25,9 +27,7 @@ _TAGS, _MARK, _HEADING, _LONG = 0.06, 0.03, 0.06, 0.08
 _JOINTS = ", ", ", ", ", ", ", ", ", ", "; ", ": ", " - ", ". "
 _MAX_COPIES = 0.04  # of the corpus: pairs with numbers are scarce, so they are used twice
 _SHORT = 120  # characters; a longer sentence is joined to no other
-_NO_PLACEHOLDERS = dict.fromkeys(map(ord, PLACEHOLDERS))
-
-Range = tuple[int, int]
+_TAGS_OF_EITHER_END = Kind.OPEN.value + Kind.CLOSE.value
 
 
 class Link(NamedTuple):
@@ -38,89 +38,34 @@ class Link(NamedTuple):
     kind: Kind | None = None
 
 
-class _Draft:
-    """A pair and the edits to make in it. It takes its placeholders out of `free`."""
-
-    def __init__(self, pair: Pair, free: dict[Kind, list[str]]) -> None:
-        self.pair, self._free = pair, free
-        self._edits: list[tuple[Range, Range, str]] = []
-
-    def mask(self, source: Range, target: Range, kind: Kind) -> None:
-        if self._free[kind]:
-            self._edits.append((source, target, self._free[kind].pop()))
-
-    def wrap(self, opening: tuple[Range, Range], closing: tuple[Range, Range]) -> None:
-        if self._free[Kind.OPEN]:
-            placeholder = self._free[Kind.OPEN].pop()
-            self._edits.append((*opening, placeholder))
-            self._edits.insert(0, (*closing, Kind.CLOSE.value[Kind.OPEN.value.index(placeholder)]))
-
-    def edited(self) -> Pair:
-        def side(text: str, edits: list[tuple[Range, str]]) -> str:
-            parts, done = list[str](), 0
-            for (start, end), placeholder in sorted(edits, key=lambda edit: edit[0]):
-                parts += text[done:start].translate(_NO_PLACEHOLDERS), spaced(placeholder)
-                done = max(done, end)
-            return clean("".join(parts) + text[done:].translate(_NO_PLACEHOLDERS))
-
-        return (
-            side(self.pair[0], [(source, mask) for source, _, mask in self._edits]),
-            side(self.pair[1], [(target, mask) for _, target, mask in self._edits]),
-        )
-
-
-def masked(pair: Pair, known: Container[str] | None = None) -> Pair:
-    """With placeholders for the spans that both sides share, and for shared names not `known`."""
-    draft = _Draft(pair, {kind: list(reversed(kind.value)) for kind in Kind})
-    links = _mask_shared(draft)
-    if known is not None:
-        source = _single_words(pair[0], [link.source for link in links])
-        target = _single_words(pair[1], [link.target for link in links])
-        for word, match in source.items():
-            if word not in known and word in target and match[0][0].isupper():
-                draft.mask(match.span(), target[word].span(), Kind.NAME)
-    return draft.edited()
-
-
-def with_spans_masked(encoder: Encoder) -> Iterable[Encoded]:
-    """The encoder's pairs as a search would see them, if its tokenizers have placeholders."""
-    if not encoder.tokenizers.source.placeholders:
-        return encoder
-    known = set(map(str.lower, encoder.tokenizers.source.words))
-    return _encoded((masked(pair, known) for pair, _, _ in encoder), encoder.tokenizers)
-
-
-def augmented(encoder: Encoder, seed: int) -> Iterable[Encoded]:
-    """The encoder's pairs, augmented if its tokenizers have placeholders."""
-    tokenizers = encoder.tokenizers
+def augmented(corpus: TokenizedCorpus, language: Language, seed: int) -> Iterable[Encoded]:
+    """The corpus as it is, unless its tokenizers have placeholders."""
+    tokenizers = corpus.tokenizers
     if not tokenizers.source.placeholders:
-        return encoder
+        return corpus
 
     def fits(pair: Pair) -> bool:
         ids = (tokenizer.encode(text) for tokenizer, text in zip(tokenizers, pair, strict=True))
-        return max(map(len, ids)) <= encoder.max_length
+        return max(map(len, ids)) <= corpus.max_length
 
-    augment = Augmenter(sample_pairs(encoder.corpus), tokenizers.source.words, seed, fits)
-    return _encoded(augment(pair for pair, _, _ in encoder), tokenizers)
-
-
-def _encoded(pairs: Iterable[Pair], tokenizers: Tokenizers) -> Iterator[Encoded]:
-    for pair in pairs:
-        source, target = (t.encode(x) for t, x in zip(tokenizers, pair, strict=True))
-        yield pair, [*source, END], [*target, END]
+    masker = Masker.of(tokenizers.source, language)
+    augment = Augmenter(sample_pairs(corpus.corpus), masker, seed, fits)
+    return encoded(augment(pair for pair, _, _ in corpus), tokenizers)
 
 
 class Augmenter:
     """Its choices follow from the seed and the order of the pairs.
 
-    Pairs are joined only into one that `fits`.
+    Pairs are joined only into one that `fits`. Placeholders are drawn in any order, so that all are
+    learned equally well.
     """
 
     def __init__(
-        self, sample: Sequence[Pair], known: frozenset[str], seed: int, fits: Callable[[Pair], bool]
+        self, sample: Sequence[Pair], masker: Masker, seed: int, fits: Callable[[Pair], bool]
     ) -> None:
         self._dictionary, self._chance = Dictionary(sample), random.Random(seed)
-        self._known, self._fits = {word.lower() for word in known}, fits
+        self._masker, self._fits = masker, fits
+        self._known = masker.names.words
 
     def __call__(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
         waiting, wanted, copies = list[Pair](), 0, 0
@@ -137,10 +82,10 @@ class Augmenter:
                 continue
             if all(side[-1] in ".!" and len(side) > 1 for side in pair) and self._happens(_HEADING):
                 pair = pair[0][:-1], pair[1][:-1]
-            yield self._varied(pair, self._shuffled())
+            yield self._varied(pair, Supply(self._chance))
             if self._has_number(pair[0]) and copies < seen * _MAX_COPIES:
                 copies += 1
-                yield self._varied(pair, self._shuffled())
+                yield self._varied(pair, Supply(self._chance))
         if waiting:
             yield from self._joined(waiting)
 
@@ -151,61 +96,68 @@ class Augmenter:
         words = source.lower().split()
         return any(word[0].isdigit() or word in self._dictionary.numerals for word in words)
 
-    def _shuffled(self) -> dict[Kind, list[str]]:
-        """Drawn in any order, all placeholders are learned equally well."""
-        return {kind: self._chance.sample(kind.value, len(kind.value)) for kind in Kind}
-
     def _joined(self, pairs: list[Pair]) -> list[Pair]:
-        free = self._shuffled()
-        source, target = self._varied(pairs[0], free)
+        supply = Supply(self._chance)
+        source, target = self._varied(pairs[0], supply)
         for pair in pairs[1:]:
-            more, translation = self._varied(pair, free)
+            more, translation = self._varied(pair, supply)
             joint, first = self._chance.choice(_JOINTS), WORD.match(translation)
             if joint != ". " and first and first[0].lower() in self._dictionary.small:
                 translation = translation[0].lower() + translation[1:]
             source, target = source[:-1] + joint + more, target[:-1] + joint + translation
         if self._fits((source, target)):
             return [(source, target)]
-        return [self._varied(pair, self._shuffled()) for pair in pairs]
+        return [self._varied(pair, Supply(self._chance)) for pair in pairs]
 
-    def _varied(self, pair: Pair, free: dict[Kind, list[str]]) -> Pair:
-        draft = _Draft(pair, free)
-        links = _mask_shared(draft)
-        for link in self._word_links(pair, links[:]):
+    def _varied(self, pair: Pair, supply: Supply) -> Pair:
+        draft = MaskedPair(pair, self._masker, supply)
+        links = [
+            Link(x.source, x.target)
+            for x in draft.edits
+            if x.placeholder not in _TAGS_OF_EITHER_END
+        ]
+        for link in self._word_links(draft):
             links.append(link)
             if link.kind is not None:
-                draft.mask(link.source, link.target, link.kind)
+                _mask(draft, link.source, link.target, link.kind)
         links.sort(key=lambda link: link.source)
         if links and self._happens(_MARK):
-            source, target, kind = self._chance.choice(links)
-            if kind is None and self._happens(0.4):  # as "&" stands for a word
-                draft.mask(source, target, Kind.MARK)
-            else:
-                end = self._chance.randrange(2)
-                draft.mask(_at(source[end]), _at(target[end]), Kind.MARK)
+            self._add_mark(draft, self._chance.choice(links))
         if self._happens(_TAGS):
             self._add_tags(draft, links)
-        return draft.edited()
+        return draft.texts()
 
-    def _add_tags(self, draft: _Draft, links: list[Link]) -> None:
+    def _add_mark(self, draft: MaskedPair, link: Link) -> None:
+        """In the place of a word, as "&" stands for one, or beside it."""
+        is_masked = any(edit.source == link.source for edit in draft.edits)
+        if not is_masked and self._happens(0.4):
+            _mask(draft, link.source, link.target, Kind.MARK)
+        else:
+            side = self._chance.randrange(2)
+            _mask(draft, _at(link.source[side]), _at(link.target[side]), Kind.MARK)
+
+    def _add_tags(self, draft: MaskedPair, links: list[Link]) -> None:
         """Around a phrase, and now and then around more: inside it, or after it."""
         first = self._chance.randrange(len(links) or 1)
         phrase = links[first : first + self._chance.choice((1, 1, 2, 2, 3, 5))]
         if not phrase:
             return
-        start, end = min(k.target[0] for k in phrase), max(k.target[1] for k in phrase)
+        start = min(link.target[0] for link in phrase)
+        end = max(link.target[1] for link in phrase)
         if sum(start <= link.target[0] < end for link in links) > len(phrase):
             return
-        opening, closing = (phrase[0].source[0], start), (phrase[-1].source[1], end)
-        draft.wrap((_at(opening[0]), _at(opening[1])), (_at(closing[0]), _at(closing[1])))
+        if opening := draft.supply.take(Kind.OPEN):
+            # Where tags meet, the inner one opens last and closes first.
+            draft.edits.append(Edit(_at(phrase[0].source[0]), _at(start), opening))
+            draft.edits.insert(0, Edit(_at(phrase[-1].source[1]), _at(end), CLOSING[opening]))
         if self._happens(0.35):
-            later = [k for k in links[first + len(phrase) :] if k.target[0] >= end]
+            later = [link for link in links[first + len(phrase) :] if link.target[0] >= end]
             self._add_tags(draft, phrase if len(phrase) > 1 else later)
 
-    def _word_links(self, pair: Pair, taken: list[Link]) -> Iterator[Link]:
+    def _word_links(self, draft: MaskedPair) -> Iterator[Link]:
         """Links each word to at most one, the likeliest translations first."""
-        source = _single_words(pair[0], [link.source for link in taken])
-        target = _single_words(pair[1], [link.target for link in taken])
+        source = _single_words(draft.source, [edit.source for edit in draft.edits])
+        target = _single_words(draft.target, [edit.target for edit in draft.edits])
         candidates = []
         for word in source:
             options = self._dictionary.translations.get(word, {})
@@ -221,7 +173,8 @@ class Augmenter:
         is_unseen = word not in self._known and source[0][0].isupper()
         if (is_unseen or word in dictionary.names) and len(word) > 1 and other[:3] == word[:3]:
             if is_unseen or self._happens(_NAME):
-                end = target.end() - (other == f"{word}s")  # a genitive keeps its ending
+                is_genitive = other == f"{word}s"  # which keeps its ending
+                end = target.end() - 1 if is_genitive else target.end()
                 return Link(source.span(), (target.start(), end), Kind.NAME)
         elif word in dictionary.numerals:
             if self._happens(_NUMERAL):
@@ -235,31 +188,9 @@ class Augmenter:
         return Link(source.span(), target.span())
 
 
-def _mask_shared(draft: _Draft) -> list[Link]:
-    """Masks the spans of both sides, and returns them, less the tags."""
-    source, target = draft.pair
-    unused: dict[str, list[Range]] = {}
-    for span in find_spans(target):
-        unused.setdefault(_key(target[span.start : span.end], span.kind), []).append(span[:2])
-    links, unclosed = [], list[Link]()
-    for span in find_spans(source):
-        if same := unused.get(_key(source[span.start : span.end], span.kind)):
-            link = Link(span[:2], same.pop(0), span.kind)
-            if span.kind is Kind.OPEN:
-                unclosed.append(link)
-            elif span.kind is Kind.CLOSE and unclosed:
-                draft.wrap(unclosed.pop()[:2], link[:2])
-            else:
-                draft.mask(*link[:2], Kind.MARK if span.kind is Kind.CLOSE else span.kind)
-                links.append(link)
-    for link in unclosed:
-        draft.mask(*link[:2], Kind.MARK)
-    return links
-
-
-def _key(text: str, kind: Kind) -> str:
-    """Languages write the same number with different separators."""
-    return (kind is Kind.NUMBER and "".join(filter(str.isdigit, text))) or text
+def _mask(draft: MaskedPair, source: Range, target: Range, kind: Kind) -> None:
+    if placeholder := draft.supply.take(kind):
+        draft.edits.append(Edit(source, target, placeholder))
 
 
 def _single_words(text: str, taken: list[Range]) -> dict[str, re.Match[str]]:

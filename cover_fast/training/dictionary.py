@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
 from cover_fast.corpus.pairs import Pair
-from cover_fast.text.spans import WORD
+from cover_fast.text.characters import WORD
 
 _MAX_WORD_PAIRS = 6_000_000  # counted to find translations; it bounds the time and the memory
 _FUNCTION_WORDS, _NUMERALS = 100, 22

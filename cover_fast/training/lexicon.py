@@ -14,9 +14,10 @@ from cover_fast import store
 from cover_fast.config import PAD, ModelConfig
 from cover_fast.corpus.pairs import Corpus
 from cover_fast.store.shortlist import Shortlist
-from cover_fast.training.augmentation import with_spans_masked
+from cover_fast.text.languages import language_named
 from cover_fast.training.config import PER_TOKEN
-from cover_fast.training.pairs import Encoder, Pairs
+from cover_fast.training.masking import with_spans_masked
+from cover_fast.training.pairs import Pairs, TokenizedCorpus
 
 _MAX_TOKENS, _MAX_CELLS = 8_000_000, 4_000_000  # a side in all, and at a time
 
@@ -59,8 +60,9 @@ def build_shortlist(
 def add_shortlist(folder: Path, corpus: Corpus, frequent: int | None, per_token: int) -> Shortlist:
     """Builds one for the model in `folder`, and stores it there."""
     config = store.load_config(folder)
-    encoder = Encoder(corpus, store.load_tokenizers(folder, config), max_length=200)
-    pairs = Pairs.hold(with_spans_masked(encoder))
+    tokenized = TokenizedCorpus(corpus, store.load_tokenizers(folder, config), max_length=200)
+    language = language_named(store.load_settings(folder).text.language)
+    pairs = Pairs.hold(with_spans_masked(tokenized, language))
     shortlist = build_shortlist(pairs, config, frequent, per_token)
     store.save_shortlist(shortlist, folder)
     return shortlist

@@ -62,7 +62,7 @@ def train_tokenizers(
     return Tokenizers(train(0, most.source_vocab_size), train(1, most.target_vocab_size))
 
 
-class Encoder:
+class TokenizedCorpus:
     """Yields a corpus's usable pairs with their ids, and counts the others by reason."""
 
     def __init__(self, corpus: Corpus, tokenizers: Tokenizers, max_length: int) -> None:

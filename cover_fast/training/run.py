@@ -15,7 +15,8 @@ from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.settings import Settings
 from cover_fast.store.shortlist import Shortlist
 from cover_fast.store.sides import checksums_of
-from cover_fast.training.augmentation import augmented, masked, with_spans_masked
+from cover_fast.text.languages import Language, language_named
+from cover_fast.training.augmentation import augmented
 from cover_fast.training.checkpoint import Checkpoint, Validation, restore
 from cover_fast.training.config import TrainingConfig
 from cover_fast.training.denormals import flushing_denormals
@@ -25,15 +26,16 @@ from cover_fast.training.folder import RunFolder, identity_of
 from cover_fast.training.learner import Learner
 from cover_fast.training.lexicon import build_shortlist
 from cover_fast.training.loop import Loop, deferred_signals
+from cover_fast.training.masking import masked_sample, with_spans_masked
 from cover_fast.training.pairs import (
-    Encoder,
     Pairs,
+    TokenizedCorpus,
     sample_pairs,
     train_tokenizers,
     warn_of_whole_targets,
 )
 from cover_fast.training.reporter import Reporter
-from cover_fast.training.text_settings import text_settings, with_flags
+from cover_fast.training.text_settings import source_language, text_settings, with_flags
 from cover_fast.training.validation import Validator
 
 
@@ -66,17 +68,20 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
                 state.best, state.stale, state.validated = None, 0, 0
             if not folder.corpus.exists():
                 tokenizers = store.load_tokenizers(folder.path, state.model)
-                encoder = Encoder(corpus, tokenizers, config.max_length)
-                Pairs.write(augmented(encoder, config.seed), folder.corpus)
-                reporter.say(str(encoder))
+                tokenized = TokenizedCorpus(corpus, tokenizers, config.max_length)
+                Pairs.write(augmented(tokenized, _language(folder), config.seed), folder.corpus)
+                reporter.say(str(tokenized))
             if not state.step:
                 store.save_shortlist(_shortlist(config, folder, state.model), folder.path)
             return state
 
         state = world.from_main(prepare)
-        encoder = Encoder(valid, store.load_tokenizers(folder.path, state.model), config.max_length)
-        validator = Validator(with_spans_masked(encoder), encoder.tokenizers, config.batch_tokens)
-        reporter.say(str(encoder))
+        tokenized = TokenizedCorpus(
+            valid, store.load_tokenizers(folder.path, state.model), config.max_length
+        )
+        valid_pairs = with_spans_masked(tokenized, _language(folder))
+        validator = Validator(valid_pairs, tokenized.tokenizers, config.batch_tokens)
+        reporter.say(str(tokenized))
 
         gpus = [world.device] if world.device.type == "cuda" else []
         stack.enter_context(torch.random.fork_rng(gpus))
@@ -104,7 +109,8 @@ def _begin(config: TrainingConfig, corpus: Corpus, folder: RunFolder) -> ModelCo
         model, sample = config.model_config(), sample_pairs(corpus)
         if config.tokenizer_kinds()[1] == "word":
             warn_of_whole_targets(sample, corpus)
-        text = list(map(masked, sample)) if config.protect else sample
+        language = language_named(source_language(config, corpus))
+        text = masked_sample(sample, language) if config.protect else sample
         tokenizers = train_tokenizers(text, config.tokenizer_kinds(), model, config.protect)
     else:
         model = store.load_config(config.init_from)
@@ -130,6 +136,10 @@ def _record_settings(
     checksums = checksums_of(store.load_tokenizers(folder.path, state.model))
     settings = replace(settings, checksums=checksums)
     store.save_config(state.model, with_flags(settings, config), folder.path)
+
+
+def _language(folder: RunFolder) -> Language:
+    return language_named(store.load_settings(folder.path).text.language)
 
 
 def _shortlist(config: TrainingConfig, folder: RunFolder, model: ModelConfig) -> Shortlist:

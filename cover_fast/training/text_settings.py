@@ -1,11 +1,13 @@
 """How a trained model is to get its text: as the corpus had it, unless a flag says otherwise."""
 
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from cover_fast.corpus.pairs import Corpus
 from cover_fast.settings import Settings, TextSettings
+from cover_fast.text.languages import Language, language_named
 from cover_fast.text.sentences import sentence_ends
 from cover_fast.training.config import TrainingConfig
 from cover_fast.training.pairs import sample_pairs
@@ -13,18 +15,20 @@ from cover_fast.training.pairs import sample_pairs
 _MAX_SOURCES = 20_000
 _MIN_CHARACTERS = 120  # a small corpus says too little about the longest that a model can take
 _FULL_STOP = re.compile(r"[.!?\u0964\u061f\u3002\uff01\uff1f]\W*$")
-_CODE = re.compile(r"(?!gz|xz|md)[a-z]{2}(?![a-z])")
+_NO_LANGUAGES = "gz", "xz", "md", "bz"
 
 
 def text_settings(config: TrainingConfig, corpus: Corpus) -> TextSettings:
     """A model of single sentences gets single sentences. One of words or of paragraphs does not."""
-    language, sample = config.source_language or _language(corpus), sample_pairs(corpus)
-    sources = [source.strip() for source, _ in sample[:: -(-len(sample) // _MAX_SOURCES)]]
-    ended = sum(bool(_FULL_STOP.search(source[-5:])) for source in sources)
-    several = sum(bool(sentence_ends(source, language)) for source in sources)
+    language, sample = source_language(config, corpus), sample_pairs(corpus)
+    stride = math.ceil(len(sample) / _MAX_SOURCES)
+    sources = [source.strip() for source, _ in sample[::stride]]
+    splits = config.split_sentences
+    if splits is None:
+        splits = _are_sentences(sources, language_named(language))
     lengths = sorted(map(len, sources))
     return TextSettings(
-        split_sentences=ended >= len(sources) / 2 and several <= len(sources) / 4,
+        split_sentences=splits,
         language=language,
         max_characters=max(lengths[len(lengths) * 999 // 1000], _MIN_CHARACTERS),
     )
@@ -37,8 +41,18 @@ def with_flags(settings: Settings, config: TrainingConfig) -> Settings:
     return replace(settings, text=replace(text, language=config.source_language or text.language))
 
 
-def _language(corpus: Corpus) -> str:
-    """From the name of the source's column, or from a file name such as `train.de.gz`."""
-    endings = Path(corpus.paths[0]).name.split(".")[:0:-1] if len(corpus.paths) == 2 else []
-    codes = (_CODE.match(name.lower()) for name in [corpus.direction, *endings])
-    return next((code[0] for code in codes if code), "en")
+def source_language(config: TrainingConfig, corpus: Corpus) -> str:
+    """From the flag, the name of the source's column, or a file name such as `train.de.gz`."""
+    if config.source_language:
+        return config.source_language
+    endings = Path(corpus.paths[0]).name.split(".")[1:] if len(corpus.paths) == 2 else []
+    codes = (language_named(name).code for name in [corpus.direction, *reversed(endings)])
+    return next((code for code in codes if len(code) == 2 and code not in _NO_LANGUAGES), "en")
+
+
+def _are_sentences(sources: list[str], language: Language) -> bool:
+    ended = sum(bool(_FULL_STOP.search(source[-5:])) for source in sources)
+    if ended < len(sources) / 2:
+        return False
+    several = sum(bool(sentence_ends(source, language)) for source in sources)
+    return several <= len(sources) / 4

@@ -1,108 +1,117 @@
 """A line's translations, put together from those of its segments."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from cover_fast.decoding.hypothesis import Hypothesis, attention_array
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from cover_fast.config import END
+from cover_fast.decoding.hypothesis import AttentionMap, DeferredField, Hypothesis
+from cover_fast.text.characters import normalized
+from cover_fast.text.tokenizer import SPACE_MARK, Tokenizers
+from cover_fast.translation.alignment import Alignment, Attended, Trace
+from cover_fast.translation.reading import Line
+from cover_fast.translation.rendering import Rendering
 
 _MAX_MAP_TOKENS = 5000  # the map of a longer line would be almost all zeros, and fill the memory
-
-Alignment = list[tuple[int, int]] | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Translation(Hypothesis):
-    """A `Hypothesis` with its `text`.
+    """A `Hypothesis` with its `text`. For a line of several sentences, it joins theirs.
 
-    `target_pieces` and `source_pieces` are the tokens as strings, end tokens included, and with the
-    text of a protected span in place of its placeholder. They label the rows and the columns of
-    `attention`. For a line of several sentences, all these are the sentences' own, joined.
+    Attributes:
+        source_pieces, target_pieces: the tokens as strings, end tokens included, and with the text
+            of a protected span in place of its placeholder. They label the columns and the rows of
+            `attention`.
+        alignment: pairs of indices into `source.split()` and `text.split()`, or None if the model
+            has no attention.
     """
 
     text: str
     source_pieces: list[str] = field(repr=False)
     target_pieces: list[str] = field(repr=False)
-
-    @property
-    def alignment(self) -> Alignment:
-        """Pairs of indices into `source.split()` and `text.split()`; None without attention.
-
-        It is computed when it is first read, which is faster after `return_attention=True`.
-        """
-        held = vars(self)
-        if callable(held.get("alignment")):
-            held["alignment"] = held["alignment"]()
-        return held.get("alignment")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"alignment": self.alignment}
+    alignment: Alignment | Any | None = field(default=DeferredField(), repr=False, compare=False)
 
 
-def with_alignment(translation: Translation, compute: Callable[[], Alignment]) -> Translation:
-    vars(translation)["alignment"] = compute
-    return translation
+class Combination(NamedTuple):
+    """A rendering for each segment of a line, and the score of them all."""
+
+    score: float
+    chosen: Sequence[Rendering]
 
 
-class Candidate(NamedTuple):
-    """One translation of one segment."""
+def best_combinations(choices: Sequence[Sequence[Rendering]], count: int) -> list[Combination]:
+    """The best ways to choose one of each segment's renderings, which come best first.
 
-    text: str
-    hypothesis: Hypothesis
-
-    @property
-    def terms(self) -> int:
-        return len(self.hypothesis.tokens) + self.hypothesis.finished
-
-
-def best_combinations(
-    candidates: Sequence[Sequence[Candidate]], count: int
-) -> list[tuple[float, list[Candidate]]]:
-    """The best ways to choose a candidate for each segment, and their scores.
-
-    Such a score is the mean of the segments' scores, weighted by the lengths of their best
-    candidates. So the best way takes the best candidate of each.
+    A way's score is the mean of the segments' scores, weighted by the lengths of their best
+    renderings. So the best way takes the best rendering of each.
     """
-    total = sum(options[0].terms for options in candidates)
+    if len(choices) == 1:
+        return [Combination(x.decoded.score, [x]) for x in choices[0]]
     # What a way loses against the best, and the (segment, rank) of each choice in which it differs.
     ways: list[tuple[float, tuple[tuple[int, int], ...]]] = [(0.0, ())]
-    for i, (best, *others) in enumerate(candidates):
-        more = [
-            (
-                loss + best.terms * (best.hypothesis.score - other.hypothesis.score),
-                (*way, (i, rank)),
-            )
-            for loss, way in ways
-            for rank, other in enumerate(others, start=1)
-        ]
+    for i, (best, *others) in enumerate(choices):
+        more = []
+        for rank, other in enumerate(others, start=1):
+            cost = best.decoded.terms * (best.decoded.score - other.decoded.score)
+            more += [(loss + cost, (*way, (i, rank))) for loss, way in ways]
         ways = heapq.nsmallest(count, ways + more)
-    top = sum(options[0].terms * options[0].hypothesis.score for options in candidates)
+    top = combined([renderings[0] for renderings in choices])
+    terms = max(sum(x.decoded.terms for x in top.chosen), 1)
     found = []
     for loss, way in ways:
         ranks = dict(way)
-        chosen = [options[ranks.get(i, 0)] for i, options in enumerate(candidates)]
-        found.append(((top - loss) / max(total, 1), chosen))
+        chosen = [renderings[ranks.get(i, 0)] for i, renderings in enumerate(choices)]
+        found.append(Combination(top.score - loss / terms, chosen))
     return found
 
 
-def mean_score(chosen: Sequence[Candidate]) -> float:
-    return sum(x.terms * x.hypothesis.score for x in chosen) / max(sum(x.terms for x in chosen), 1)
+def combined(chosen: Sequence[Rendering]) -> Combination:
+    """Its score is the mean of theirs, weighted by length."""
+    terms = max(sum(x.decoded.terms for x in chosen), 1)
+    return Combination(sum(x.decoded.terms * x.decoded.score for x in chosen) / terms, chosen)
 
 
-def joined_attention(chosen: Sequence[Candidate]) -> "NDArray[Any] | None":
-    """The segments' maps along a diagonal."""
-    maps = [x for c in chosen if (x := attention_array(c.hypothesis)) is not None]
-    if len(maps) < 2:
-        return maps[0] if maps else None
-    if (rows := sum(map(len, maps))) > _MAX_MAP_TOKENS:
+def translation_of(
+    line: Line, combination: Combination, tokenizers: Tokenizers, *, with_attention: bool
+) -> Translation:
+    score, chosen = combination
+    source_pieces, target_pieces, parts = [], [], []
+    for query, (text, decoded) in zip(line.queries, chosen, strict=True):
+        masked = query.segment.masked
+        source = tokenizers.source.pieces(query.source)
+        target = tokenizers.target.pieces([*decoded.tokens, END][: decoded.terms])
+        source_pieces += _shown(source, {key: x.source for key, x in masked.fillers.items()})
+        target_pieces += _shown(target, {key: x.text for key, x in masked.fillers.items()})
+        if decoded.attention is not None:
+            source = source[:-1] if query.source[-1] == END else source
+            words = tokenizers.source.split_words(normalized(masked.text))
+            parts.append(
+                Attended(source, words, target[: len(decoded.tokens)], text, decoded.attention)
+            )
+    return Translation(
+        text=line.outline.joined([x.text for x in chosen]),
+        tokens=[token for x in chosen for token in x.decoded.tokens],
+        log_prob=sum((x.decoded.log_prob for x in chosen), 0.0),
+        score=score,
+        finished=all(x.decoded.finished for x in chosen),
+        attention=_joined([part.attention for part in parts]) if with_attention else None,
+        source_pieces=source_pieces,
+        target_pieces=target_pieces,
+        alignment=Trace(line.text, line.outline, parts) if len(parts) == len(chosen) else None,
+    )
+
+
+def _shown(pieces: list[str], texts: dict[str, str]) -> list[str]:
+    """With the text of each placeholder in its place."""
+    shown = {SPACE_MARK + placeholder: SPACE_MARK + text for placeholder, text in texts.items()}
+    return [shown.get(piece, piece) for piece in pieces]
+
+
+def _joined(maps: list[AttentionMap]) -> AttentionMap | None:
+    if len(maps) == 1:
+        return maps[0]
+    if not maps or sum(part.height for part in maps) > _MAX_MAP_TOKENS:
         return None
-    import numpy as np
-
-    joined, row, column = np.zeros((rows, sum(x.shape[1] for x in maps)), maps[0].dtype), 0, 0
-    for part in maps:
-        joined[row : (row := row + len(part)), column : (column := column + part.shape[1])] = part
-    return joined
+    return AttentionMap.along_diagonal(maps)

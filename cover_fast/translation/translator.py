@@ -1,27 +1,58 @@
-"""Text in, text out."""
+"""Text in, text out.
+
+A line's way is a row of stages, each from one plain value to the next:
+
+    line -> outline -> queries -> renderings -> translation
+       segments.py  reading.py  searching.py   result.py
+"""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from cover_fast import store
-from cover_fast.corpus.lines import check_size
 from cover_fast.decoding.engine import Engine
+from cover_fast.decoding.options import SearchOptions
 from cover_fast.files import StrPath
 from cover_fast.settings import TextSettings
+from cover_fast.text.glossary import Glossary
 from cover_fast.text.tokenizer import Tokenizers
-from cover_fast.translation.glossary import Glossary
-from cover_fast.translation.lines import MAX_LINE_TOKENS, Call, Reader, warn_of_pieces
-from cover_fast.translation.result import Translation, best_combinations, mean_score
-from cover_fast.translation.searching import Searcher
+from cover_fast.translation.options import TranslationOptions, checked_prefixes, checked_texts
+from cover_fast.translation.prefixes import PrefixReader
+from cover_fast.translation.queries import TargetTokens
+from cover_fast.translation.reading import MAX_LINE_TOKENS, Line, LineReader, warn_of_pieces
+from cover_fast.translation.result import (
+    Combination,
+    Translation,
+    best_combinations,
+    combined,
+    translation_of,
+)
+from cover_fast.translation.searching import Renderings, Searcher
 
 if TYPE_CHECKING:
     import torch
 
 Terms = Mapping[str, str]
+
+_FIRST_LINE = 1
+
+
+class _Origin(NamedTuple):
+    """What `load` was given, in a form that can be a cache's key.
+
+    `written` tells when the weights were. A worker must not go on with those that training has
+    since replaced.
+    """
+
+    folders: tuple[Path, ...]
+    arguments: tuple[tuple[str, Any], ...]
+    terms: tuple[tuple[str, str], ...]
+    written: tuple[int, ...]
 
 
 class Translator:
@@ -30,8 +61,8 @@ class Translator:
     Threads may share it. Another process that is sent one loads the same folder again, once.
 
     A blank text gives a blank translation, and no other text does unless the model is a converted
-    one. A text of over 1,000 tokens is taken in pieces, with a warning in the log, and one of over
-    1 MB is refused. Messages count the texts from `first_line`.
+    one. Line breaks within a text are kept. A text of over 1,000 tokens is taken in pieces, with a
+    warning in the log, and one of over 1 MB is refused. Messages count the texts from `first_line`.
 
     Attributes:
         engine: the search on token ids.
@@ -39,13 +70,21 @@ class Translator:
     """
 
     def __init__(
-        self, engine: Engine, tokenizers: Tokenizers, *, settings: TextSettings | None = None
+        self,
+        engine: Engine,
+        tokenizers: Tokenizers,
+        *,
+        settings: TextSettings | None = None,
+        glossary: Terms | None = None,
+        _origin: _Origin | None = None,
     ) -> None:
         self.engine, self.tokenizers = engine, tokenizers
-        self._reader = Reader(tokenizers, settings or TextSettings())
-        self._searcher = Searcher(engine, tokenizers)
-        self._glossary: Glossary | None = None
-        self._origin: tuple[Any, ...] | None = None
+        self._settings = settings or TextSettings()
+        self._glossary = self._checked_glossary(glossary)
+        self._origin = _origin
+        self._target = TargetTokens(tokenizers.target)
+        self._reader = LineReader(tokenizers, self._settings, PrefixReader(engine, self._target))
+        self._may_be_silent = engine.search_options().min_length == 0
 
     @classmethod
     def load(
@@ -71,44 +110,35 @@ class Translator:
         """
         folders = store.folder_list(store.BUNDLED_MODEL if folder is None else folder)
         tokenizers = _shared_tokenizers(folders)
-        options: dict[str, Any] = {"precision": precision, "shortlist": shortlist, "fast": fast}
-        options |= {"device": device, "threads": threads}
         settings = store.load_settings(folders[0]).text
         if split_sentences is not None:
             settings = replace(settings, split_sentences=split_sentences)
-        translator = cls(Engine.load(folders, **options), tokenizers, settings=settings)
-        translator._glossary = translator._checked_glossary(glossary)
-
-        options |= {"split_sentences": split_sentences}
-        paths = tuple(path.resolve() for path in folders)
-        # A worker must not go on with weights that training has since replaced.
-        written = tuple((path / store.WEIGHTS).stat().st_mtime_ns for path in paths)
-        terms = tuple((glossary or {}).items())
-        translator._origin = cls, paths, tuple(options.items()), terms, written
-        return translator
+        arguments: dict[str, Any] = {
+            "precision": precision,
+            "shortlist": shortlist,
+            "device": device,
+            "threads": threads,
+            "fast": fast,
+        }
+        engine = Engine.load(folders, **arguments)
+        origin = _Origin(
+            folders=tuple(path.resolve() for path in folders),
+            arguments=(*arguments.items(), ("split_sentences", split_sentences)),
+            terms=tuple(glossary.items()) if isinstance(glossary, Mapping) else (),
+            written=tuple((path / store.WEIGHTS).stat().st_mtime_ns for path in folders),
+        )
+        return cls(engine, tokenizers, settings=settings, glossary=glossary, _origin=origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin is None:
             raise TypeError("only a Translator that Translator.load has made can be pickled")
-        return _loaded, self._origin
+        return _loaded, (type(self), *self._origin)
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
         """The best translation of each text. The options are those of `search`."""
-        call = self._call("texts", texts, options)
-        results = [""] * len(call.texts)
-        # Most lines need no plan, and making one would take a fifth of the fastest search's time.
-        if call.prefixes is None and not options.get("replace_unknown"):
-            plain = [i for i, text in enumerate(call.texts) if call.planner.is_plain(text)]
-            found = self._searcher.best_texts([call.texts[i] for i in plain], options)
-            for i, text in zip(plain, found, strict=True):
-                results[i] = text
-        rest = [i for i, text in enumerate(results) if not text]
-        if rest or not results:
-            lines = self._reader.read(call.only(rest))
-            best = (x[0].text for x in self._searcher.search(lines.jobs, options))
-            for i, plan in zip(rest, lines.plans, strict=True):
-                results[i] = plan.joined(list(islice(best, len(plan.segments))))
-        return results
+        checked = self._options(self.engine.search_options, **options)
+        found = self._render("texts", texts, checked, needs_attention=checked.replace_unknown)
+        return [line.outline.joined([x[0].text for x in choices]) for line, choices in found]
 
     def search(self, texts: Iterable[str], **options: Any) -> list[list[Translation]]:
         """The `n_best` translations of each text, best first, and each with a text of its own.
@@ -122,63 +152,47 @@ class Translator:
             replace_unknown: whether each unknown token becomes the most attended source word.
             first_line: the number that the first text has in messages.
         """
-        lines, results = self._reader.read(self._call("texts", texts, options)), []
-        found = iter(self._searcher.search(lines.jobs, options))
-        for i, plan in enumerate(lines.plans):
-            candidates = list(islice(found, len(plan.segments)))
-            if len(candidates) == 1:
-                ways = [(x.hypothesis.score, [x]) for x in candidates[0]]
-            else:
-                ways = best_combinations(candidates, options.get("n_best", 1))
+        checked = self._options(self.engine.search_options, **options)
+        results = []
+        for line, choices in self._render("texts", texts, checked, needs_attention=True):
             by_text: dict[str, Translation] = {}
-            for score, chosen in ways:
-                translation = lines.translation(i, chosen, score, self._searcher)
+            for combination in best_combinations(choices, checked.search.n_best):
+                translation = self._translation(line, combination, checked)
                 by_text.setdefault(translation.text, translation)
             results.append(list(by_text.values()))
         return results
 
-    def sample(
-        self,
-        sources: Iterable[str],
-        *,
-        count: int = 1,
-        temperature: float = 1.0,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        **options: Any,
-    ) -> list[list[Translation]]:
-        """`count` translations of each source, drawn at random as `Engine.sample` describes.
+    def sample(self, sources: Iterable[str], **options: Any) -> list[list[Translation]]:
+        """`count` translations of each source, drawn at random.
 
-        With a `seed`, a source's draws depend only on its number, counted from `first_line`. The
-        other options are those of `search` that do not concern the beam.
+        `Engine.sample` describes `count`, `temperature`, `top_k`, `top_p` and `seed`. With a
+        `seed`, a source's draws depend only on its number, counted from `first_line`. The other
+        options are those of `search` that do not concern the beam.
         """
-        lines, results = self._reader.read(self._call("sources", sources, options)), []
-        lines.number_streams()
-        options |= {"count": count, "temperature": temperature, "top_k": top_k, "top_p": top_p}
-        found = iter(self._searcher.sample(lines.jobs, options | {"seed": seed}))
-        for i, plan in enumerate(lines.plans):
-            candidates = list(islice(found, len(plan.segments)))
-            draws = [[drawn[n] for drawn in candidates] for n in range(count)]
-            results.append([lines.translation(i, x, mean_score(x), self._searcher) for x in draws])
+        checked = self._options(self.engine.sampling_options, **options)
+        assert checked.search.sampling is not None
+        results = []
+        for line, choices in self._render("sources", sources, checked, needs_attention=True):
+            draws = ([drawn[i] for drawn in choices] for i in range(checked.search.sampling.count))
+            results.append([self._translation(line, combined(x), checked) for x in draws])
         return results
 
     def score(
-        self, sources: Iterable[str], targets: Iterable[str], *, first_line: int = 1
+        self, sources: Iterable[str], targets: Iterable[str], *, first_line: int = _FIRST_LINE
     ) -> list[float]:
         """log p(target | source) for each pair: the natural logarithm, summed over tokens.
 
         A pair is not split into sentences. Spans that both sides share count as one token each.
         """
-        sources = _checked("sources", sources, first_line)
-        targets = _checked("targets", targets, first_line)
+        sources = checked_texts("sources", sources, first_line)
+        targets = checked_texts("targets", targets, first_line)
         if len(sources) != len(targets):
             raise ValueError(f"there are {len(sources)} sources, but {len(targets)} targets")
         counts, source_ids, target_ids = [], list[list[int]](), []
-        pairs = self._reader.read_pairs(sources, targets)
+        pairs = self._reader.pairs(sources, targets)
         for number, (source, target) in enumerate(pairs, start=first_line):
             longest = max(len(source), len(target), 1)
-            counts.append(-(-longest // MAX_LINE_TOKENS))
+            counts.append(math.ceil(longest / MAX_LINE_TOKENS))
             if counts[-1] > 1:
                 warn_of_pieces(number, longest)
             source_ids += map(self.tokenizers.source.ended, _equal_parts(source, counts[-1]))
@@ -186,20 +200,57 @@ class Translator:
         scores = iter(self.engine.score(source_ids, target_ids))
         return [sum(islice(scores, count)) for count in counts]
 
-    def _call(self, name: str, texts: Iterable[str], options: dict[str, Any]) -> Call:
-        """Takes the options that concern text out of `options`, and leaves the engine's."""
-        first_line, glossary = options.pop("first_line", 1), options.pop("glossary", None)
-        texts, prefixes = _checked(name, texts, first_line), options.pop("target_prefixes", None)
-        if prefixes is not None:
-            prefixes = prefixes if isinstance(prefixes, str) else [x or "" for x in prefixes]
-            prefixes = _checked("target_prefixes", prefixes, first_line)
-            if len(prefixes) != len(texts):
-                raise ValueError(
-                    f"there are {len(texts)} {name}, but {len(prefixes)} target_prefixes"
-                )
-        terms = self._glossary if glossary is None else self._checked_glossary(glossary)
-        planner = self._reader.planner(options.pop("split_sentences", None), terms)
-        return Call(texts, range(first_line, first_line + len(texts)), prefixes, planner)
+    def _options(
+        self,
+        search_options: Callable[..., SearchOptions],
+        /,
+        *,
+        split_sentences: bool | None = None,
+        glossary: Terms | None = None,
+        target_prefixes: Iterable[str | None] | None = None,
+        replace_unknown: bool = False,
+        first_line: int = _FIRST_LINE,
+        **for_search: Any,
+    ) -> TranslationOptions:
+        """A call's keywords as one checked value."""
+        if replace_unknown and not self.engine.config.attention:
+            raise ValueError("replace_unknown needs a model with attention, and this has none")
+        if split_sentences is None:
+            split_sentences = self._settings.split_sentences
+        return TranslationOptions(
+            search=search_options(**for_search),
+            split_sentences=split_sentences,
+            glossary=self._glossary if glossary is None else self._checked_glossary(glossary),
+            target_prefixes=checked_prefixes(target_prefixes, first_line),
+            replace_unknown=replace_unknown,
+            first_line=first_line,
+        )
+
+    def _render(
+        self, name: str, texts: Iterable[str], options: TranslationOptions, *, needs_attention: bool
+    ) -> list[tuple[Line, list[Renderings]]]:
+        """Each line, with the renderings of each of its segments."""
+        texts = checked_texts(name, texts, options.first_line)
+        prefixes = options.target_prefixes
+        if prefixes is not None and len(prefixes) != len(texts):
+            raise ValueError(f"there are {len(texts)} {name}, but {len(prefixes)} target_prefixes")
+        lines = self._reader.lines(texts, options)
+        search = Searcher(
+            self.engine,
+            self.tokenizers,
+            self._target,
+            replace(options.search, return_attention=needs_attention),
+            copies_unknown=options.replace_unknown,
+            may_be_silent=self._may_be_silent,
+        )
+        found = iter(search([query for line in lines for query in line.queries]))
+        return [(line, list(islice(found, len(line.queries)))) for line in lines]
+
+    def _translation(
+        self, line: Line, combination: Combination, options: TranslationOptions
+    ) -> Translation:
+        with_attention = options.search.return_attention
+        return translation_of(line, combination, self.tokenizers, with_attention=with_attention)
 
     def _checked_glossary(self, terms: Terms | None) -> Glossary | None:
         if terms is None or terms == {}:
@@ -213,11 +264,10 @@ class Translator:
 
 
 @functools.lru_cache(maxsize=8)
-def _loaded(
-    cls: type[Translator], folders: tuple[Path, ...], options: Any, terms: Any, written: object
-) -> Translator:
+def _loaded(cls: type[Translator], *origin: Any) -> Translator:
     """What unpickles a translator. A pool sends one with every task."""
-    return cls.load(folders, glossary=dict(terms), **dict(options))
+    folders, arguments, terms, _ = origin
+    return cls.load(folders, glossary=dict(terms), **dict(arguments))
 
 
 def _shared_tokenizers(folders: list[Path]) -> Tokenizers:
@@ -232,20 +282,6 @@ def _shared_tokenizers(folders: list[Path]) -> Tokenizers:
                     "which the models of an ensemble must share"
                 )
     return first
-
-
-def _checked(name: str, texts: Iterable[str], first_line: int) -> list[str]:
-    if isinstance(texts, str | bytes):
-        raise TypeError(
-            f"{name} must be a list of str, got one {type(texts).__name__}; write [text]"
-        )
-    texts = list(texts)
-    for i, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise TypeError(f"{name}[{i}] must be a str, got {type(text).__name__}")
-        if len(text) > MAX_LINE_TOKENS:
-            check_size(text, f"line {first_line + i}")
-    return texts
 
 
 def _equal_parts(ids: list[int], count: int) -> list[list[int]]:

@@ -109,7 +109,8 @@ class BahdanauDecoder : public ModelDecoder {
     const int64_t parents = plan.parents.size();
     for (Table<float>* table : {&queries_, &recurrent_, &context_}) table->reserve(parents);
     reserve_attention(attention_, plan, parents);
-    sums_.reserve(plan.rows()), features_.reserve(plan.rows());
+    sums_.reserve(plan.rows());
+    features_.reserve(plan.rows());
     states_.gather(plan, [&](const Group& group) {
       return std::pair(&sources_of(group).first, memory_of(group).sentence);
     });

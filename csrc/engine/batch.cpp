@@ -61,7 +61,7 @@ void Batch::encode_first(size_t count, const Poll& poll) {
     std::vector<Memory> encoded = model->encode(sources, poll);
     for (size_t i = 0; i < count; ++i) {
       const Job& job = joining_[i];
-      encoded[i].vocabulary = model->output->vocabulary(job.request(), job.call->options.scoring);
+      encoded[i].candidates = model->output->candidates(job.request(), job.call->options.scoring);
       memories[i].push_back(std::move(encoded[i]));
     }
   }
@@ -77,7 +77,7 @@ std::vector<Outcome> Batch::step() {
   make_plan();
   answers_.resize(std::max<size_t>(answers_.size(), plan_.rows()));
   decoder_->step(plan_, answers_.data());
-  const int64_t cost = 1024 + 64 * answers_[0].candidates.size();
+  const int64_t cost = 1024 + 64 * answers_[0].best.size();
   for_each(sentences_.size(), cost, [&](int64_t i) { advance(*sentences_[i]); });
 
   std::vector<Outcome> outcomes;

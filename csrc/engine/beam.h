@@ -35,7 +35,7 @@ class Beam {
   const std::vector<Tip>& live() const { return live_; }
   const std::vector<Tip>& ended() const { return ended_; }
   int64_t length() const { return length_; }
-  int64_t free_places() const { return size_ - shrinks_ * ended_.size(); }
+  int64_t free_places() const { return shrinks_ ? size_ - ended_.size() : size_; }
   // The last length at which the best of a step's choices ended, or 0.
   int64_t top_ending() const { return top_ending_; }
 
@@ -52,7 +52,8 @@ class Beam {
     std::for_each(choices.begin(), taken, [&](const Choice& choice) {
       const float* attention = width_ ? attention_of(choice.parent) : nullptr;
       const int32_t node = grow(live_[choice.parent].node, choice.token, attention);
-      (choice.ends ? ended_ : next_).push_back({choice, node, length_});
+      std::vector<Tip>& tips = choice.ends ? ended_ : next_;
+      tips.push_back({choice, node, length_});
     });
     for (const Tip& tip : live_) release(tip.node);
     live_.swap(next_);
@@ -84,11 +85,16 @@ class Beam {
   };
 
   int32_t grow(int32_t previous, int32_t token, const float* attention) {
-    if (unused_.empty()) unused_.push_back(nodes_.size()), nodes_.emplace_back();
+    if (unused_.empty()) {
+      unused_.push_back(nodes_.size());
+      nodes_.emplace_back();
+    }
     const int32_t index = unused_.back();
     unused_.pop_back();
     Node& node = nodes_[index];
-    node.previous = previous, node.token = token, node.references = 1;
+    node.previous = previous;
+    node.token = token;
+    node.references = 1;
     if (attention) node.attention.assign(attention, attention + width_);
     if (previous != kNone) ++nodes_[previous].references;
     return index;

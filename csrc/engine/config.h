@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "activation.h"
 
@@ -14,10 +15,11 @@ enum class Score { kAdditive, kBilinear, kDot };
 struct Config {
   int64_t source_vocabulary, target_vocabulary, embedding, hidden;
   int64_t encoder_layers, directions, decoder_layers, conv_layers, taps;
-  Activation activation;
-  bool attention, tied, bridge, luong, input_feeding;
-  Score score;
   int64_t encoder_size, features;  // the widths of one direction, and of the output layer's inputs
+  Activation activation, bridge_activation;
+  bool attention, tied, bridge, input_feeding;
+  std::string decoder;  // a name in model.cpp's table
+  Score score;
 
   int64_t memory() const { return directions * encoder_size; }
 };

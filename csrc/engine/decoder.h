@@ -19,7 +19,7 @@ struct Sources {
 struct Memory {
   std::shared_ptr<const Sources> sources;
   int64_t sentence, start, length;  // its place among those, and its positions
-  Vocabulary vocabulary;
+  Candidates candidates;
 };
 
 // Holds the states of one batch, from each step to the next.

@@ -98,8 +98,7 @@ Table<float> Encoder::bridged(const Linear& bridge, const Table<float>& states,
                               int64_t rows) const {
   const Inputs x(arithmetic_.products, states.width(), rows, [&](int64_t b) { return states[b]; });
   Table<float> y = bridge.apply(x, rows);
-  const Activation activation = config_.luong ? Activation::kRelu : Activation::kTanh;
-  arithmetic_.kernels.activate({y[0]}, rows * y.width(), activation, y[0]);
+  arithmetic_.kernels.activate({y[0]}, rows * y.width(), config_.bridge_activation, y[0]);
   return y;
 }
 

@@ -7,11 +7,11 @@ namespace cover_fast::cpu::engine {
 void Ensemble::step(const Plan& plan, Answer* answers) {
   for (const auto& member : members_) member->output.all_logits(plan, member->advance(plan));
   reserve_attention(attention_, plan, plan.rows());
-  const int64_t tokens = plan.groups[0].memories->vocabulary.shared->tokens.size();
+  const int64_t tokens = plan.groups[0].memories->candidates.shared->tokens.size();
   parallel_for(plan.rows(), 8 * members_.size() * tokens, [&](int64_t begin, int64_t end) {
     plan.for_rows(begin, end, [&](const Group& group, int64_t first, int64_t count) {
       for (int64_t row = first; row < first + count; ++row) {
-        answer(plan.constraints[row], group.memories->vocabulary, row, answers[row]);
+        answer(plan.constraints[row], group.memories->candidates, row, answers[row]);
         average_attention(plan, row, group.memories->length);
       }
     });
@@ -19,7 +19,7 @@ void Ensemble::step(const Plan& plan, Answer* answers) {
 }
 
 // Tokens are chosen by their summed probability. Only the chosen ones then need a logarithm.
-void Ensemble::answer(const Constraint& constraint, const Vocabulary& vocabulary, int64_t row,
+void Ensemble::answer(const Constraint& constraint, const Candidates& candidates, int64_t row,
                       Answer& out) const {
   Floats normalisers;
   for (const auto& member : members_) normalisers.push_back(member->output.log_sum_exp(row));
@@ -28,8 +28,8 @@ void Ensemble::answer(const Constraint& constraint, const Vocabulary& vocabulary
 
   TopTokens top;
   top.reset(constraint, INFINITY);
-  for (const TokenColumns* part : {vocabulary.shared, &vocabulary.own}) {
-    for_each_strip(vocabulary, *part, [&](const Linear&, int64_t, Strip strip) {
+  for (const TokenColumns* part : {candidates.shared, &candidates.own}) {
+    for_each_strip(candidates, *part, [&](const Linear&, int64_t, Strip strip) {
       float sums[kStripSize] = {};
       for (size_t m = 0; m < members_.size(); ++m) {
         const float* logits = members_[m]->output.logits(row) + strip.column;
@@ -41,15 +41,15 @@ void Ensemble::answer(const Constraint& constraint, const Vocabulary& vocabulary
     });
   }
 
-  out.candidates = std::move(top.kept);
-  for (Candidate& candidate : out.candidates) {
+  out.best = std::move(top.kept);
+  for (ScoredToken& scored : out.best) {
     const auto log_prob = [&](size_t m) {
-      return members_[m]->output.logits(row)[candidate.column] - normalisers[m];
+      return members_[m]->output.logits(row)[scored.column] - normalisers[m];
     };
     float highest = -INFINITY, sum = 0;
     for (size_t m = 0; m < members_.size(); ++m) highest = std::max(highest, log_prob(m));
     for (size_t m = 0; m < members_.size(); ++m) sum += std::exp(log_prob(m) - highest);
-    candidate.score = highest + std::log(sum / members_.size());
+    scored.score = highest + std::log(sum / members_.size());
   }
 }
 

@@ -14,7 +14,7 @@ class Ensemble : public Decoder {
   const float* attention(const Plan& plan, int64_t row) const override;
 
  private:
-  void answer(const Constraint& constraint, const Vocabulary& vocabulary, int64_t row,
+  void answer(const Constraint& constraint, const Candidates& candidates, int64_t row,
               Answer& out) const;
   void average_attention(const Plan& plan, int64_t row, int64_t length) const;
 

@@ -43,7 +43,8 @@ class LstmStates {
           }
         }
       }
-      layer.h.reserve(plan.rows()), layer.c.reserve(plan.rows());
+      layer.h.reserve(plan.rows());
+      layer.c.reserve(plan.rows());
     }
   }
 

@@ -125,7 +125,8 @@ class LuongDecoder : public ModelDecoder {
           {&w_.lstm.hidden[i], states_.parent_h(i), parents, into(recurrent_, i * gates_)});
     }
     if (w_.config.input_feeding) {
-      parent_features_.reserve(parents), fed_.reserve(parents);
+      parent_features_.reserve(parents);
+      fed_.reserve(parents);
       for (int64_t p = 0; p < parents; ++p) {
         const int32_t row = plan.parents[p];
         row == Plan::kFirstState ? parent_features_.set(p, zeros_.data())

@@ -1,5 +1,6 @@
 #include "engine/model.h"
 
+#include <map>
 #include <stdexcept>
 #include <tuple>
 
@@ -9,6 +10,21 @@
 #include "kernels/isa.h"
 
 namespace cover_fast::cpu::engine {
+namespace {
+
+using ReadDecoder = decltype(&bahdanau_weights);
+
+ReadDecoder decoder_named(const std::string& name) {
+  const std::map<std::string, ReadDecoder> decoders{{"bahdanau", bahdanau_weights},
+                                                    {"luong", luong_weights}};
+  const auto found = decoders.find(name);
+  if (found == decoders.end()) {
+    throw std::invalid_argument("the native engine has no decoder '" + name + "'");
+  }
+  return found->second;
+}
+
+}  // namespace
 
 const Products& products_for(const std::string& precision) {
   if (precision == "float32") return kernels().float32;
@@ -26,8 +42,7 @@ Model::Model(const Config& c, const Weights& weights, const std::string& precisi
   const Affine embeddings = weights.matrix("decoder.embedding.weight", tokens, c.embedding);
   // A tied matrix is stored at the output layer's scale.
   const float scale = c.tied ? std::sqrt(c.embedding) : 1;
-  decoder = (c.luong ? luong_weights : bahdanau_weights)(c, weights, embeddings.scaled(scale),
-                                                         arithmetic);
+  decoder = decoder_named(c.decoder)(c, weights, embeddings.scaled(scale), arithmetic);
   Affine matrix = c.tied ? embeddings : weights.matrix("decoder.output_weight", tokens, c.features);
   // Trained rows have much in common, which the softmax ignores and 16 levels should not be spent
   // on.
@@ -44,7 +59,7 @@ Model::Model(const Config& c, const Weights& weights, const Model& other)
       decoder(other.decoder),
       output(other.output) {
   const auto sizes = [](const Config& x) {
-    return std::tuple(x.source_vocabulary, x.memory(), x.hidden, x.decoder_layers, x.luong);
+    return std::tuple(x.source_vocabulary, x.memory(), x.hidden, x.decoder_layers, x.decoder);
   };
   if (sizes(c) != sizes(other.config))
     throw std::invalid_argument("the encoder must fit the decoder");

@@ -16,7 +16,7 @@ class Model {
   // Only the encoder comes from `weights`. The decoder is that of `other`, and is not copied.
   Model(const Config& config, const Weights& weights, const Model& other);
 
-  // A `Memory` for each source, still without its vocabulary.
+  // A `Memory` for each source, still without its candidates.
   std::vector<Memory> encode(const std::vector<const Ids*>& sources, const Poll& poll) const;
 
   const Config config;

@@ -1,7 +1,9 @@
-// cover_fast._engine: the engine as Python sees it. It links no part of torch, and needs NumPy only
-// to return attention. Everything that could lead to a stray read is checked here.
+// cover_fast._engine: the engine as Python sees it. It links no part of torch, and a search needs
+// no NumPy. Everything that could lead to a stray read is checked here.
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
+
+#include <map>
 
 #include "engine/gil.h"
 #include "engine/scheduler.h"
@@ -26,6 +28,18 @@ T get(py::handle object, const char* name) {
   return object.attr(name).cast<T>();
 }
 
+// The value that an attribute's string stands for.
+template <class T>
+T named(py::handle object, const char* attribute, const std::map<std::string, T>& values) {
+  const auto name = get<std::string>(object, attribute);
+  const auto found = values.find(name);
+  if (found == values.end()) {
+    throw std::invalid_argument("the native engine has no " + std::string(attribute) + " '" + name +
+                                "'");
+  }
+  return found->second;
+}
+
 // From a cover_fast.store.arrays.Array. The result must be dropped under the GIL.
 Stored to_stored(py::handle array) {
   const auto view = std::make_shared<py::buffer_info>(get<py::buffer>(array, "data").request());
@@ -46,37 +60,43 @@ Ids to_ids(py::handle array, int64_t vocabulary) {
     const auto* ids = reinterpret_cast<const decltype(type)*>(stored.data.get());
     return Ids(ids, ids + stored.bytes / sizeof(type));
   };
+  require(stored.dtype == "I32" || stored.dtype == "I64", "ids must be stored as I32 or I64");
   const Ids ids = stored.dtype == "I32" ? copy(int32_t{}) : copy(int64_t{});
   check_ids(ids, vocabulary);
   return ids;
 }
 
-Config to_config(py::handle config) {
-  const auto number = [&](const char* name) { return get<int64_t>(config, name); };
-  const auto score = get<std::string>(config, "attention_score");
-  const auto activation = get<std::string>(config, "activation");
-  return {number("source_vocab_size"),
-          number("target_vocab_size"),
-          number("embedding_size"),
-          number("hidden_size"),
-          number("encoder_layers"),
-          1 + number("bidirectional"),
-          number("decoder_layers"),
-          number("conv_layers"),
-          number("kernel_size"),
-          activation == "relu"   ? Activation::kRelu
-          : activation == "tanh" ? Activation::kTanh
-                                 : Activation::kSigmoid,
-          get<bool>(config, "attention"),
-          get<bool>(config, "tie_embeddings"),
-          get<bool>(config, "has_bridge"),
-          get<std::string>(config, "decoder") == "luong",
-          get<bool>(config, "input_feeding"),
-          score == "dot"        ? Score::kDot
-          : score == "bilinear" ? Score::kBilinear
-                                : Score::kAdditive,
-          number("encoder_size"),
-          number("feature_size")};
+Activation to_activation(py::handle object, const char* attribute) {
+  return named<Activation>(object, attribute,
+                           {{"relu", Activation::kRelu},
+                            {"tanh", Activation::kTanh},
+                            {"sigmoid", Activation::kSigmoid}});
+}
+
+Config to_config(py::handle from) {
+  Config to;
+  to.source_vocabulary = get<int64_t>(from, "source_vocab_size");
+  to.target_vocabulary = get<int64_t>(from, "target_vocab_size");
+  to.embedding = get<int64_t>(from, "embedding_size");
+  to.hidden = get<int64_t>(from, "hidden_size");
+  to.encoder_layers = get<int64_t>(from, "encoder_layers");
+  to.directions = get<bool>(from, "bidirectional") ? 2 : 1;
+  to.decoder_layers = get<int64_t>(from, "decoder_layers");
+  to.conv_layers = get<int64_t>(from, "conv_layers");
+  to.taps = get<int64_t>(from, "kernel_size");
+  to.encoder_size = get<int64_t>(from, "encoder_size");
+  to.features = get<int64_t>(from, "feature_size");
+  to.activation = to_activation(from, "activation");
+  to.bridge_activation = to_activation(from.attr("layout"), "bridge_activation");
+  to.attention = get<bool>(from, "attention");
+  to.tied = get<bool>(from, "tie_embeddings");
+  to.bridge = get<bool>(from, "has_bridge");
+  to.input_feeding = get<bool>(from, "input_feeding");
+  to.decoder = get<std::string>(from, "decoder");
+  to.score = named<Score>(
+      from, "attention_score",
+      {{"additive", Score::kAdditive}, {"bilinear", Score::kBilinear}, {"dot", Score::kDot}});
+  return to;
 }
 
 std::shared_ptr<const Shortlist> to_shortlist(py::handle arrays, const Config& config) {
@@ -89,19 +109,14 @@ std::shared_ptr<const Shortlist> to_shortlist(py::handle arrays, const Config& c
 
 Options to_options(py::handle from, int64_t vocabulary) {
   Options to;
-  to.beam_size = get<int64_t>(from, "beam_size");
-  to.n_best = get<int64_t>(from, "n_best");
-  to.min_length = get<int64_t>(from, "min_length");
-  to.no_repeat_ngram_size = get<int64_t>(from, "no_repeat_ngram_size");
-  to.length_penalty = get<double>(from, "length_penalty");
-  to.length_offset = get<int64_t>(from, "length_offset");
-  const auto ending = get<std::string>(from, "ending");
-  to.ending = ending == "all"        ? Ending::kAll
-              : ending == "top"      ? Ending::kTop
-              : ending == "top-once" ? Ending::kTopOnce
-                                     : Ending::kTopAndBeam;
-  to.coverage_penalty = get<double>(from, "coverage_penalty");
-  to.beam_margin = get<std::optional<double>>(from, "beam_margin");
+  to.each_number([&](const char* name, auto& field) {
+    field = get<std::decay_t<decltype(field)>>(from, name);
+  });
+  to.ending = named<Ending>(from, "ending",
+                            {{"all", Ending::kAll},
+                             {"top", Ending::kTop},
+                             {"top-once", Ending::kTopOnce},
+                             {"top-and-beam", Ending::kTopAndBeam}});
   to.return_attention = py::bool_(from.attr("return_attention"));
   if (const py::object sampling = from.attr("sampling"); !sampling.is_none()) {
     to.sampling = {get<double>(sampling, "temperature"),
@@ -116,17 +131,16 @@ Options to_options(py::handle from, int64_t vocabulary) {
 }
 
 // A cover_fast.decoding.options.Request.
-using RequestTuple = std::tuple<Ids, Ids, Ids, decltype(Request::brackets), int64_t, uint64_t>;
+using RequestTuple =
+    std::tuple<Ids, Ids, Ids, decltype(Request::brackets), int64_t, uint64_t, Ids, bool>;
 
 py::list to_python(std::vector<Hypothesis>& hypotheses, const Request& request) {
   py::list list;
   for (auto& [tokens, log_prob, score, finished, attention] : hypotheses) {
-    py::object map = py::none();
-    if (const size_t width = request.source.size(); !attention.empty()) {
-      map = FloatArray({attention.size() / width, width}, attention.data());
-      attention = Floats();
-    }
-    list.append(py::make_tuple(tokens, log_prob, score, finished, map));
+    const py::bytes weights(reinterpret_cast<const char*>(attention.data()),
+                            attention.size() * sizeof(float));
+    attention = Floats();  // so that a call's maps are not all held twice
+    list.append(py::make_tuple(tokens, log_prob, score, finished, weights, request.source.size()));
   }
   return list;
 }
@@ -141,7 +155,10 @@ class Engine {
     for (const py::handle member : members) {
       const auto [settings, tensors] = member.cast<std::pair<py::object, py::dict>>();
       const Config config = to_config(settings);
-      if (models_.empty()) shortlist = to_shortlist(arrays, sizes_ = config);
+      if (models_.empty()) {
+        sizes_ = config;
+        shortlist = to_shortlist(arrays, config);
+      }
       require(config.source_vocabulary == sizes_.source_vocabulary &&
                   config.target_vocabulary == sizes_.target_vocabulary,
               "the vocabularies must be the same");
@@ -150,24 +167,27 @@ class Engine {
     require(!models_.empty(), "there must be a model");
   }
 
-  // Another encoder over the very decoder of `other`, so that the two can be timed fairly.
-  Engine(const Engine& other, const py::object& config, const py::dict& tensors)
-      : sizes_(other.sizes_),
-        models_{
-            std::make_shared<Model>(to_config(config), to_weights(tensors), *other.models_[0])} {}
+  Engine(const Config& sizes, Models models) : sizes_(sizes), models_(std::move(models)) {}
+
+  // Another encoder over this very decoder, so that the two can be timed fairly.
+  Engine with_encoder(const py::object& config, const py::dict& tensors) const {
+    return {sizes_, {std::make_shared<Model>(to_config(config), to_weights(tensors), *models_[0])}};
+  }
 
   py::list search(std::vector<RequestTuple> requests, py::handle options, bool scoring,
-                  int64_t batch_size, int64_t threads) {
+                  int64_t threads) {
     const auto call = std::make_shared<Call>();
     call->options = to_options(options, sizes_.target_vocabulary);
     call->options.scoring = scoring;
-    call->batch_size = batch_size;
-    require(batch_size > 0 && threads > 0, "the batch size and the threads must be positive");
-    for (auto& [source, prefix, required, brackets, limit, stream] : requests) {
+    call->batch_size = get<int64_t>(options, "batch_size");
+    require(call->batch_size > 0 && threads > 0, "the batch size and the threads must be positive");
+    for (auto& [source, prefix, required, brackets, limit, stream, ordered, closed] : requests) {
       check_source(source);
-      check_ids(prefix, sizes_.target_vocabulary), check_ids(required, sizes_.target_vocabulary);
+      check_ids(prefix, sizes_.target_vocabulary);
+      check_ids(required, sizes_.target_vocabulary);
+      check_ids(ordered, sizes_.target_vocabulary);
       call->requests.push_back({std::move(source), std::move(prefix), std::move(required),
-                                std::move(brackets), limit, stream});
+                                std::move(brackets), limit, stream, std::move(ordered), closed});
     }
     if (scoring) {
       for (const auto& model : models_) model->output->prepare_to_score();
@@ -187,7 +207,10 @@ class Engine {
   void encode(const std::vector<Ids>& sources, int64_t threads) const {
     require(!sources.empty(), "there must be a source");
     std::vector<const Ids*> pointers;
-    for (const Ids& source : sources) check_source(source), pointers.push_back(&source);
+    for (const Ids& source : sources) {
+      check_source(source);
+      pointers.push_back(&source);
+    }
     const Threads pool(threads);
     for (const auto& model : models_) model->encode(pointers, [] {});
   }
@@ -201,7 +224,8 @@ class Engine {
   // A forked child shares the weights. It abandons its parent's scheduler, which may be locked or
   // in the middle of a step, without destroying it.
   std::shared_ptr<Scheduler> scheduler() {
-    if (std::exchange(process_, getpid()) != getpid()) {
+    if (process_ != getpid()) {
+      process_ = getpid();
       if (scheduler_) new std::shared_ptr<Scheduler>(scheduler_);
       scheduler_ = std::make_shared<Scheduler>(models_, are_small(models_));
     }
@@ -243,7 +267,7 @@ PYBIND11_MODULE(_engine, module) {
 
   py::class_<Engine>(module, "Engine")
       .def(py::init<py::iterable, std::string, py::object, int64_t>())
-      .def(py::init<const Engine&, py::object, py::dict>())
+      .def("with_encoder", &Engine::with_encoder)
       .def("search", &Engine::search)
       .def("encode", &Engine::encode);
 

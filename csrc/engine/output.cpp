@@ -7,18 +7,18 @@ namespace cover_fast::cpu::engine {
 void Output::best_tokens(const Plan& plan, const Inputs& features, Answer* answers) {
   run(plan, features, false);
   for_each(plan.rows(), 1024, [&](int64_t row) {
-    auto& [candidates, finite] = answers[row];
-    candidates.clear();
+    auto& [best, finite] = answers[row];
+    best.clear();
     for (const Part& part : parts_) {
       const auto& kept = part.rows[row].top.kept;
-      candidates.insert(candidates.end(), kept.begin(), kept.end());
+      best.insert(best.end(), kept.begin(), kept.end());
     }
-    if (const size_t count = plan.constraints[row].count; candidates.size() > count) {
-      std::nth_element(candidates.begin(), candidates.begin() + count, candidates.end());
-      candidates.resize(count);
+    if (const size_t count = plan.constraints[row].count; best.size() > count) {
+      std::nth_element(best.begin(), best.begin() + count, best.end());
+      best.resize(count);
     }
     const float normaliser = log_sum_exp(row);
-    for (Candidate& candidate : candidates) candidate.score -= normaliser;
+    for (ScoredToken& scored : best) scored.score -= normaliser;
     finite = std::isfinite(normaliser);
   });
 }
@@ -28,22 +28,22 @@ void Output::all_logits(const Plan& plan, const Inputs& features) { run(plan, fe
 // Neighbouring sentences take the tokens that they share in one product.
 void Output::divide(const Plan& plan) {
   tasks_.clear();
-  const auto vocabulary = [&](size_t g) -> const Vocabulary& {
-    return plan.groups[g].memories[member_].vocabulary;
+  const auto candidates = [&](size_t g) -> const Candidates& {
+    return plan.groups[g].memories[member_].candidates;
   };
   const auto add = [&](size_t g, const TokenColumns& part, int64_t first_row) {
     const int64_t rows = plan.groups[g].first_row + plan.groups[g].rows - first_row;
-    for_each_strip(vocabulary(g), part, [&](const Linear& layer, int64_t first, Strip strip) {
+    for_each_strip(candidates(g), part, [&](const Linear& layer, int64_t first, Strip strip) {
       tasks_.push_back({&layer, first, strip, first_row, rows});
     });
   };
   for (size_t first = 0, g = 0; g < plan.groups.size(); ++g) {
-    if (g + 1 < plan.groups.size() && vocabulary(g + 1).shared == vocabulary(g).shared) continue;
-    add(g, *vocabulary(g).shared, plan.groups[first].first_row);
+    if (g + 1 < plan.groups.size() && candidates(g + 1).shared == candidates(g).shared) continue;
+    add(g, *candidates(g).shared, plan.groups[first].first_row);
     first = g + 1;
   }
   for (size_t g = 0; g < plan.groups.size(); ++g) {
-    add(g, vocabulary(g).own, plan.groups[g].first_row);
+    add(g, candidates(g).own, plan.groups[g].first_row);
   }
 }
 

@@ -5,8 +5,8 @@
 // integers. So a result has the same bits however the strips were shared out.
 #pragma once
 
+#include "engine/candidates.h"
 #include "engine/top_tokens.h"
-#include "engine/vocabulary.h"
 
 namespace cover_fast::cpu::engine {
 
@@ -14,9 +14,9 @@ constexpr int64_t kStripSize = 4 * kWidestPanel;
 
 // Calls body(layer, its first column, strip) for the strips of a sentence's shared or own tokens.
 template <class Body>
-void for_each_strip(const Vocabulary& vocabulary, const TokenColumns& part, const Body& body) {
-  const int64_t size = part.tokens.size(), shared = vocabulary.shared->tokens.size();
-  const int64_t offset = &part == vocabulary.shared ? 0 : round_up(shared, kWidestVector);
+void for_each_strip(const Candidates& candidates, const TokenColumns& part, const Body& body) {
+  const int64_t size = part.tokens.size(), shared = candidates.shared->tokens.size();
+  const int64_t offset = &part == candidates.shared ? 0 : round_up(shared, kWidestVector);
   for (int64_t first = 0; first < size; first += kStripSize) {
     body(part.layer, first,
          Strip{&part.tokens[first], offset + first, std::min(kStripSize, size - first)});

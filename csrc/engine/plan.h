@@ -28,18 +28,18 @@ struct Constraint {
 };
 
 // A token that may come next.
-struct Candidate {
+struct ScoredToken {
   float score;  // in a decoder's answer, the log-probability
   int32_t token, column;
 
-  bool operator<(const Candidate& other) const {  // better first
+  bool operator<(const ScoredToken& other) const {  // better first
     return score != other.score ? score > other.score : token < other.token;
   }
 };
 
 struct Answer {
-  std::vector<Candidate> candidates;  // in no order
-  bool finite;                        // false if the model's scores were not
+  std::vector<ScoredToken> best;  // in no order
+  bool finite;                    // false if the model's scores were not
 };
 
 // One sentence's rows, and their parents.
@@ -57,7 +57,12 @@ struct Plan {
   std::vector<Constraint> constraints;  // by row, with spare ones after the last
 
   int64_t rows() const { return tokens.size(); }
-  void clear() { groups.clear(), tokens.clear(), parent_of.clear(), parents.clear(); }
+  void clear() {
+    groups.clear();
+    tokens.clear();
+    parent_of.clear();
+    parents.clear();
+  }
 
   void add_group(const Memory* memories) {
     groups.push_back({memories, rows(), 0, int64_t(parents.size()), 0});
@@ -67,9 +72,13 @@ struct Plan {
   Constraint& add_row(int32_t token, int32_t parent) {
     Group& group = groups.back();
     const auto found = std::find(parents.begin() + group.first_parent, parents.end(), parent);
-    tokens.push_back(token), parent_of.push_back(found - parents.begin());
+    tokens.push_back(token);
+    parent_of.push_back(found - parents.begin());
     ++group.rows;
-    if (found == parents.end()) parents.push_back(parent), ++group.parents;
+    if (found == parents.end()) {
+      parents.push_back(parent);
+      ++group.parents;
+    }
     constraints.resize(std::max(constraints.size(), tokens.size()));
     return constraints[rows() - 1];
   }

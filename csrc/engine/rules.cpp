@@ -32,7 +32,7 @@ void Rules::constrain(const Beam& beam, const Beam::Tip& tip, Constraint& out) c
     out.forced = request_.prefix[tip.length];
     return;
   }
-  out.forced = options_.scoring ? kEnd : Constraint::kFree;
+  out.forced = request_.closed ? kEnd : Constraint::kFree;
   if (tip.length < options_.min_length) out.barred.push_back(kEnd);
   if (!options_.no_repeat_ngram_size && request_.required.empty()) return;
   const Ids tokens = beam.tokens(tip);
@@ -60,9 +60,19 @@ void Rules::require(const Ids& tokens, Constraint& out) const {
   for (const auto& [opening, closing] : request_.brackets) {
     if (awaited.empty() || closing != awaited.back()) out.barred.push_back(closing);
   }
+  bool is_next = true;
+  for (const int32_t token : request_.ordered) {
+    if (contains(tokens, token)) continue;
+    if (!is_next) out.barred.push_back(token);
+    is_next = false;
+  }
   Ids missing;
   for (const int32_t token : request_.required) {
-    (contains(tokens, token) ? out.barred : missing).push_back(token);
+    if (contains(tokens, token)) {
+      out.barred.push_back(token);
+    } else {
+      missing.push_back(token);
+    }
   }
   if (missing.empty()) return;
   out.barred.push_back(kEnd);
@@ -77,12 +87,12 @@ void Rules::choose(const Beam& beam, Answer* answers, std::vector<Choice>& out) 
   const bool is_free = size_t(beam.length()) >= request_.prefix.size();
   out.clear();
   for (size_t i = 0; i < beam.live().size(); ++i) {
-    std::vector<Candidate>& candidates = answers[i].candidates;
-    if (options_.sampling) draw(*options_.sampling, request_.stream, beam.length(), candidates);
-    for (const Candidate& candidate : candidates) {
-      const double total = beam.live()[i].total + candidate.score;
-      const bool ends = is_last || (is_free && candidate.token == kEnd);
-      if (std::isfinite(total)) out.push_back({total, int32_t(i), candidate.token, ends});
+    std::vector<ScoredToken>& tokens = answers[i].best;
+    if (options_.sampling) draw(*options_.sampling, request_.stream, beam.length(), tokens);
+    for (const ScoredToken& scored : tokens) {
+      const double total = beam.live()[i].total + scored.score;
+      const bool ends = is_last || (is_free && scored.token == kEnd);
+      if (std::isfinite(total)) out.push_back({total, int32_t(i), scored.token, ends});
     }
   }
   if (!options_.beam_margin) return;

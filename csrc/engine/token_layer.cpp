@@ -36,8 +36,10 @@ TokenLayer::Lookup::Lookup(const TokenLayer& layer)
       products_(layer.layer_.outputs()) {}
 
 Product TokenLayer::Lookup::start(const Ids& tokens) {
-  inputs_.reserve(tokens.size()), products_.reserve(tokens.size());
-  missing_.clear(), results_.clear();
+  inputs_.reserve(tokens.size());
+  products_.reserve(tokens.size());
+  missing_.clear();
+  results_.clear();
   for (const int32_t token : tokens) {
     const float* result = layer_.find(token);
     if (!result) {

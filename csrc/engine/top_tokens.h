@@ -27,20 +27,20 @@ class TopTokens {
     if (const int32_t forced = constraint_->forced; forced != Constraint::kFree) {
       const int64_t j =
           std::lower_bound(strip.tokens, strip.tokens + strip.size, forced) - strip.tokens;
-      if (j < strip.size && strip.tokens[j] == forced) kept.push_back(candidate(strip, scores, j));
+      if (j < strip.size && strip.tokens[j] == forced) kept.push_back(scored(strip, scores, j));
       return;
     }
     // The best lanes go first, to raise the bar for the others.
     while (maxima.highest >= bar_ && maxima.highest > -INFINITY) {
       const int lane = take_best_lane(maxima);
       for (int64_t j = lane; j < strip.size; j += kWidestVector) {
-        if (scores[j] >= bar_) consider(candidate(strip, scores, j));
+        if (scores[j] >= bar_) consider(scored(strip, scores, j));
       }
     }
   }
 
   // Once there are enough, a heap with the worst on top.
-  std::vector<Candidate> kept;
+  std::vector<ScoredToken> kept;
 
  private:
   static int take_best_lane(Maxima& maxima) {
@@ -51,11 +51,11 @@ class TopTokens {
     return best;
   }
 
-  static Candidate candidate(const Strip& strip, const float* scores, int64_t j) {
+  static ScoredToken scored(const Strip& strip, const float* scores, int64_t j) {
     return {scores[j], strip.tokens[j], int32_t(strip.column + j)};
   }
 
-  void consider(Candidate next) {
+  void consider(ScoredToken next) {
     const size_t count = constraint_->count;
     if (!constraint_->allows(next.token)) return;
     if (kept.size() < count) {

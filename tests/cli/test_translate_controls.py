@@ -27,7 +27,7 @@ def test_flags_that_keep_an_easy_translation(translate, flags):
 
 
 def test_a_glossary_as_a_spreadsheet_saves_it(translate):
-    Path("terms").write_bytes('\ufefftwo\tPärchen\ta note\r\n\t\r\n"FOUR" \tQuartett\r\n'.encode())
+    Path("terms").write_bytes('\ufefftwo\tPärchen\ta note\r\n\t\r\n"Four" \tQuartett\r\n'.encode())
     assert (
         translate("--glossary", "terms").out == "Eins Pärchen. Sechs 47 Euro.\n\nFünf Quartett.\n"
     )

@@ -3,6 +3,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 from gpu.replay import graph_engines
+from toy import is_native
 
 from cover_fast import Engine, _engine, use_backend
 
@@ -21,7 +22,7 @@ def make_engine(request):
             engine = Engine([model.to(device) for model in models], **options)
         for model in models:
             model.cpu()
-        assert engine._is_native == (request.param == "native")
+        assert is_native(engine) == (request.param == "native")
         return engine
 
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

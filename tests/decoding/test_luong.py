@@ -4,7 +4,16 @@ from itertools import product
 
 import pytest
 import torch
-from toy import END, LUONG, OPENNMT, random_luong, random_model, random_shortlist, random_sources
+from toy import (
+    END,
+    LUONG,
+    OPENNMT,
+    is_native,
+    random_luong,
+    random_model,
+    random_shortlist,
+    random_sources,
+)
 
 from cover_fast import Engine, load_model, use_backend
 from cover_fast.convert.opennmt import convert
@@ -17,7 +26,7 @@ def engines(models, settings=None, **options):
         with use_backend(backend):
             pair.append(Engine(models, **options))
         pair[-1]._settings = settings or SearchSettings()
-    assert [engine._is_native for engine in pair] == [True, False]
+    assert list(map(is_native, pair)) == [True, False]
     return pair
 
 

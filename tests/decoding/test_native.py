@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toy import END, NUMBER_MODEL, random_model, random_shortlist, random_sources
+from toy import END, NUMBER_MODEL, is_native, random_model, random_shortlist, random_sources
 
 from cover_fast import Engine, _engine, save_model, use_backend
 from cover_fast.config import PRESETS
@@ -16,7 +16,7 @@ from cover_fast.store.arrays import Array
 def engines(model, **options):
     with use_backend("fused"):
         ours = Engine(model, **options)
-    assert ours._is_native
+    assert is_native(ours)
     with use_backend("reference"):
         return ours, Engine(model, shortlist=options.get("shortlist"))
 
@@ -104,7 +104,7 @@ def test_a_lower_precision_needs_the_kernels(precision):
 def test_without_the_module_a_search_runs_in_pytorch(monkeypatch):
     monkeypatch.setattr(native, "problem", lambda: "it is not built")
     with use_backend("auto"):
-        assert not Engine(random_model())._is_native
+        assert not is_native(Engine(random_model()))
     with use_backend("fused"), pytest.raises(RuntimeError, match="fused, but it is not built"):
         Engine(random_model())
 
@@ -118,7 +118,7 @@ def test_the_module_checks_the_ids_that_it_is_given(bad):
     search, fields = Engine(random_model())._search, {"source": [END], "limit": 5} | bad
     options = SearchOptions(suppress_tokens=fields.pop("suppress", ()))
     with pytest.raises(ValueError, match=r"range|empty"):
-        search.search([Request(**fields)], options, 1)
+        search.search([Request(**fields)], options)
 
 
 def test_the_module_checks_the_size_of_each_weight():

@@ -73,6 +73,21 @@ def test_a_required_token_comes_once_although_it_is_suppressed(make_engine):
     )
 
 
+def test_ordered_tokens_come_in_their_order(make_engine):
+    assert_exhaustive(
+        make_engine,
+        lambda y: [token for token in y if token > 4] == [6, 5],
+        request={"required": [5, 6], "ordered": [6, 5]},
+    )
+
+
+def test_a_closed_prefix_is_the_whole_hypothesis(make_engine):
+    engine, (source,) = make_engine(random_model(vocabulary=7)), random_sources(4)
+    [[only]] = engine.search([Request(source, [5, 4], closed=True)], n_best=3)
+    assert (only.tokens, only.finished) == ([5, 4], True)
+    assert [only.log_prob] == pytest.approx(engine.score([source], [[5, 4]]), abs=1e-4)
+
+
 @pytest.mark.parametrize("limit", [4, 5, 9])
 def test_brackets_nest_and_all_come_out_before_the_limit(make_engine, limit):
     request = Request(random_sources(4)[0], required=[7, 6, 5, 4], brackets=[(4, 5), (6, 7)])

@@ -3,6 +3,7 @@ import torch
 
 from cover_fast import Engine, ModelConfig, Seq2Seq
 from cover_fast.experiments import paper
+from cover_fast.experiments.engines import sharing_a_decoder
 
 SIZES = {"source_vocab_size": 50, "target_vocab_size": 40, "embedding_size": 8, "hidden_size": 8}
 
@@ -14,12 +15,10 @@ def models():
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_an_engine_that_borrows_its_decoder_searches_as_its_own_model_would(models, precision):
-    lender, sources = Engine(models["baseline"], precision=precision), [[7, 9, 4, 3], [5, 3]]
-    twins = {name: lender._with_encoder_of(model) for name, model in models.items()}
-    del lender
+    twins, sources = sharing_a_decoder(models, precision), [[7, 9, 4, 3], [5, 3]]
     scores = set()
     for name, model in models.items():
-        found = twins[name].search(sources)
+        found = Engine(twins.pop(name)).search(sources)
         assert found == Engine(model, precision=precision).search(sources)
         scores.add(found[0][0].log_prob)
     assert len(scores) == len(models)
@@ -28,7 +27,7 @@ def test_an_engine_that_borrows_its_decoder_searches_as_its_own_model_would(mode
 def test_an_encoder_that_does_not_fit_the_decoder_is_refused(models):
     wider = Seq2Seq(ModelConfig.preset("bidirectional", **SIZES))
     with pytest.raises(ValueError, match="the encoder must fit the decoder"):
-        Engine(models["baseline"])._with_encoder_of(wider)
+        sharing_a_decoder({"first": models["baseline"], "wider": wider}, "float32")
 
 
 def test_the_table_pairs_rounds_and_sets_the_papers_ratios_beside_ours(models):

@@ -7,6 +7,7 @@
 #include "engine/weights.h"
 
 using namespace cover_fast::cpu::engine;
+using cover_fast::cpu::Floats;
 
 static void check_the_beams_books() {
   constexpr int32_t kEnd = 3;

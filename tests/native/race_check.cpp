@@ -9,6 +9,7 @@
 
 using namespace cover_fast;
 using namespace cover_fast::cpu::engine;
+using cover_fast::cpu::Floats;
 
 constexpr int64_t kTokens = 600, kWidth = 64;
 
@@ -38,7 +39,10 @@ static std::shared_ptr<Model> random_model() {
   config.source_vocabulary = config.target_vocabulary = kTokens;
   config.embedding = config.hidden = config.encoder_size = config.features = kWidth;
   config.encoder_layers = config.decoder_layers = config.conv_layers = 1;
-  config.directions = 2, config.taps = 3, config.attention = config.bridge = true;
+  config.directions = 2;
+  config.taps = 3;
+  config.attention = config.bridge = true;
+  config.decoder = "bahdanau";
   return std::make_shared<Model>(config, weights, "int8", nullptr);
 }
 
@@ -48,7 +52,7 @@ static std::vector<Ids> search(Scheduler& scheduler, int caller, int64_t threads
   call->options.banned.resize(kTokens);
   call->batch_size = 2;
   for (int i = 0; i <= caller; ++i) {
-    call->requests.push_back({Ids(1 + i, 5 + caller), {}, {}, {}, 3 + i, 0});
+    call->requests.push_back({Ids(1 + i, 5 + caller), {}, {}, {}, 3 + i, 0, {}, false});
   }
   scheduler.run(call, threads, [&] {
     if (--patience == 0) throw std::runtime_error("given up");

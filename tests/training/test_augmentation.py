@@ -1,4 +1,6 @@
 import re
+import string
+import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -8,31 +10,58 @@ from toy import SENTENCE_MODEL, number_pairs, number_run, sentence_pairs, write_
 from cover_fast import TrainingConfig, Translator, store, train
 from cover_fast.corpus.pairs import Corpus
 from cover_fast.settings import TextSettings
+from cover_fast.text.languages import language_named
+from cover_fast.text.masking import Masker
+from cover_fast.text.names import NameFinder
 from cover_fast.text.placeholders import PLACEHOLDERS, Kind
-from cover_fast.training.augmentation import Augmenter, masked
+from cover_fast.training.augmentation import Augmenter
 from cover_fast.training.dictionary import known_words
+from cover_fast.training.masking import masked
 from cover_fast.training.text_settings import text_settings
 
 PAIRS = sentence_pairs(1500)
 PLACEHOLDER = re.compile(f"[{PLACEHOLDERS}]")
 
 
+def masker_knowing(words):
+    english = language_named("en")
+    return Masker(NameFinder(string.ascii_lowercase, words, english), english)
+
+
 def augment(seed=1, fits=lambda pair: True):
-    return list(Augmenter(PAIRS, known_words(PAIRS), seed, fits)(PAIRS))
+    return list(Augmenter(PAIRS, masker_knowing(known_words(PAIRS)), seed, fits)(PAIRS))
 
 
 def test_spans_are_masked_where_both_sides_have_them():
     (one, two, *_), (name, *_) = Kind.NUMBER.value, Kind.NAME.value
     opening, closing = Kind.OPEN.value[0], Kind.CLOSE.value[0]
     pair = "<b>Pay</b> 1,000 by 5, or 7, Okonkwo.", "Okonkwo, bis 5 <b>zahle</b> 1.000 oder sieben."
-    assert masked(pair, known={"pay", "by", "or"}) == (
+    assert masked(pair, masker_knowing({"pay", "by", "or"})) == (
         f"{opening} Pay {closing} {one} by {two}, or 7, {name}.",
         f"{name}, bis {two} {opening} zahle {closing} {one} oder sieben.",
     )
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "One <i>two <b>three</i> four</b> five.",
+        "One Jeb Okonkwo two Dr. Six 東京 three.",
+        "One [two](three) _four_ 5 mg +49 30 1234 six.",
+    ],
+)
+def test_training_masks_a_source_as_translating_does(line):
+    translator = Translator.load(SENTENCE_MODEL)
+    source = translator.tokenizers.source
+    [[best]] = translator.search([line])
+    taught, _ = masked((line, best.text), Masker.of(source, language_named("en")))
+    tokens = [x for x in source.pieces(source.encode(taught)) if not PLACEHOLDER.search(x)]
+    assert len(source.encode(taught)) + 1 == len(best.source_pieces)
+    assert tokens == [x for x in best.source_pieces if x in tokens]
+
+
 def test_a_placeholder_in_the_corpus_is_never_taught_as_one():
-    assert masked((f"a{PLACEHOLDERS[0]} b", "c d")) == ("a b", "c d")
+    assert masked((f"a{PLACEHOLDERS[0]} b", "c d"), masker_knowing(set())) == ("a b", "c d")
 
 
 def test_every_placeholder_is_taught_once_a_side_in_the_place_of_its_translation():
@@ -75,6 +104,8 @@ def test_the_settings_follow_the_corpus(tmp_path):
     assert not settings([(f"{s} {s}", f"{t} {t}") for s, t in PAIRS]).split_sentences
     assert settings([("fr", "de"), *PAIRS]).language == "fr"
     assert settings(PAIRS, source_language="pl").language == "pl"
+    assert settings([("deu_Latn", "eng_Latn"), *PAIRS]).language == "de"
+    assert settings([("Take vitamin C\u00a0. It helps.", "Nimm es."), *PAIRS]).split_sentences
     files = [tmp_path / "train.en-de.de", tmp_path / "train.en-de.en"]
     for file in files:
         file.write_text("Ja.\n")
@@ -90,6 +121,14 @@ def test_training_with_protect_and_resuming_with_a_flag(tmp_path):
     assert [text.count(span) for span in ("Paar", "47", "{name}")] == [1, 1, 1]
     train(replace(config, max_steps=3, split_sentences=False), quiet=True)
     assert store.load_settings(config.output).text.split_sentences is False
+
+
+def test_a_run_that_splits_no_lines_needs_no_splitter(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentencex", None)
+    corpus = [write_tsv(tmp_path / "two.tsv", [(f"{s} {s}", f"{t} {t}") for s, t in PAIRS[:50]])]
+    config = number_run(tmp_path, train=corpus, valid=corpus, max_steps=1, split_sentences=False)
+    train(config, quiet=True)
+    assert Translator.load(config.output).translate(["One two. Six five."], max_length=3)[0]
 
 
 def test_fine_tuning_keeps_the_settings_and_adds_to_the_known_words(tmp_path):

@@ -26,6 +26,7 @@ def translator():
         ("One Okonkwo six.", "Eins Oko", "Eins Okonkwo sechs."),
         ("One <b>two</b> six.", "Eins <b>zw", "Eins <b>zwei</b> sechs."),
         ("One two. Six five. Four.", "Ganz anders. Sechs", "Ganz anders. Sechs fünf. Vier."),
+        ("One two. Six five.", "Eins zwei. Se", "Eins zwei. Sechs fünf."),
         ("1. One two.", "1. Ei", "1. Eins zwei."),
         ("ONE TWO SIX.", "EINS ZW", "EINS ZWEI SECHS."),
         ("17", "1", "17"),

@@ -11,6 +11,9 @@ from hypothesis import strategies as st
 from toy import NUMBER_MODEL, SENTENCE_MODEL
 
 from cover_fast import Engine, Translator, load_model, store
+from cover_fast.text.glossary import Glossary
+from cover_fast.text.languages import language_named
+from cover_fast.text.masking import Masker
 from cover_fast.text.placeholders import PLACEHOLDERS
 
 
@@ -51,6 +54,13 @@ EXPECTED = {
     "One Five Two": "Eins fünf zwei",
     "O\u00adne t\u200bwo \ufb01ve\u200e.": "Eins zwei fünf.",
     "One.\u2028Two\0six.\n": "Eins. Zwei sechs.",
+    "One two\nSix.\r\n\r\n  Five.\n": "Eins zwei\nSechs.\r\n\r\n  Fünf.\n",
+    "One [two](six) three.": "Eins [zwei](six) drei.",
+    "- [x] One ![two][1] **three**.": "- [x] Eins ![zwei][1] **drei**.",
+    "One 5 mg two {a}:{b}.": "Eins 5 mg zwei {a}:{b}.",
+    "One t&#119;o \\u0073ix \uff46ive.": "Eins zwei sechs fünf.",
+    "One O&apos;Neill two.": "Eins O&apos;Neill zwei.",
+    "{\\an8}One Ctrl+S E&xit two.": "{\\an8}Eins Ctrl+S E&xit zwei.",
 }
 
 
@@ -117,6 +127,18 @@ def test_no_span_is_lost_repeated_or_invented(unruly):
             assert all(sorted(re.findall(pattern, x.text)) == spans[:count] for x in draws)
 
 
+def test_fields_keep_their_order_whatever_the_model_wants(unruly):
+    line, fields = 'One %d <a href="%c">two</a> %s three {} <b>%f</b>.', r"%\w|\{\}"
+    for found in unruly.search([line], n_best=3) + unruly.sample([line], count=3, seed=1):
+        for translation in found:
+            assert re.findall(fields, translation.text) == re.findall(fields, line), translation
+
+
+def test_emphasis_encloses_a_word_whatever_the_model_wants(unruly):
+    [text] = unruly.translate(["One **two** three."], min_length=6)
+    assert re.search(r"\*\*\w.*\*\*", text) or not re.search(r"\w", text)
+
+
 MARKUP = st.recursive(
     st.sampled_from(["one ", "two", " six. ", "<hr/>", " 5 ", "(four) "]),
     lambda inner: st.builds(
@@ -139,6 +161,7 @@ def test_tags_that_nested_still_do(unruly, parts):
 
 @given(st.lists(st.text(max_size=20) | st.text("a5<>/{}%. \"'(-東\ufdd1", max_size=20), max_size=6))
 def test_any_text_gives_one_line_and_an_alignment_within_it(translator, texts):
+    texts = [text.replace("\n", "") for text in texts]
     for text, [best] in zip(texts, translator.search(texts), strict=True):
         assert len(best.text.splitlines()) == bool(re.sub("[\0\ufeff]", "", text).strip())
         assert all(i < len(text.split()) and j < len(best.text.split()) for i, j in best.alignment)
@@ -151,7 +174,7 @@ def test_text_that_looks_like_a_placeholder_stays_text(translator):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unit", ["1", ".", "<", "1.", "{", "%", "-", "\\", "' "])
+@pytest.mark.parametrize("unit", ["1", ".", "<", "1.", "{", "%", "-", "\\", "' ", "_", "](", "&#1"])
 def test_a_megabyte_of_one_thing_comes_back(translator, unit):
     """In quadratic time this would take hours."""
     line = unit * (999_000 // len(unit))
@@ -187,11 +210,40 @@ def test_a_glossary(translator):
 
 
 @pytest.mark.parametrize(
+    ("term", "text", "expected"),
+    [
+        ("can", "I can't open the can.", ["can"]),
+        ("it", "It's Tom's, is it?", ["it"]),
+        ("Tom", "It's Tom's.", ["Tom"]),
+        ("clock", "At five o\u2019clock.", []),
+        (".NET", "It is good. Net profit, ASP.NET and .NET", [".NET"]),
+        (".com", "Go. Com on.", []),
+        ("No. 1", "I said no. 1 is No. 1.", ["No. 1"]),
+        ("WHO", "Who is the WHO?", ["WHO"]),
+        ("WHO report", "The WHO Report, who report", ["WHO Report"]),
+        ("train station", "A train\nstation, a _train station_", ["train station"]),
+        ("Baker", "Ms. Baker is a baker.", ["baker"]),
+    ],
+)
+def test_where_a_term_is_found(translator, term, text, expected):
+    masker = Masker.of(translator.tokenizers.source, language_named("en"))
+    spans = masker.spans(text, Glossary({term: "x"}))
+    assert [text[span.start : span.end] for span in spans if span.translation] == expected
+
+
+def test_an_acronym_and_a_word_are_two_terms(translator):
+    terms = {"six": "Sechser", "SIX": "Börse"}
+    assert translator.translate(["One SIX two six."], glossary=terms) == [
+        "Eins Börse zwei Sechser."
+    ]
+
+
+@pytest.mark.parametrize(
     ("folder", "terms", "error", "message"),
     [
         (NUMBER_MODEL, {"one": "1"}, ValueError, "no placeholders .* --protect"),
         (SENTENCE_MODEL, {"one": " "}, ValueError, "blank side"),
-        (SENTENCE_MODEL, {"one": "a", "ONE": "b"}, ValueError, "two translations of 'ONE'"),
+        (SENTENCE_MODEL, {"one": "a", "One": "b"}, ValueError, "two translations of 'One'"),
         (SENTENCE_MODEL, "terms.tsv", TypeError, "must be a dict"),
         (SENTENCE_MODEL, {"one": 1}, TypeError, "only str"),
     ],

@@ -1,6 +1,10 @@
+import json
 import multiprocessing
+import pickle
 import random
+import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import asdict
 
 import pytest
 import torch
@@ -50,8 +54,24 @@ def test_hypotheses_carry_their_text_their_attention_and_the_score_of_that_text(
 
 @given(st.lists(st.text(max_size=12), max_size=6))
 def test_any_text_gives_one_line_and_only_a_blank_gives_a_blank(translator, texts):
+    texts = [text.replace("\n", "") for text in texts]
     for text, output in zip(texts, translator.translate(texts), strict=True):
         assert len(output.splitlines()) == bool(clean(text))
+
+
+def test_a_model_that_splits_no_sentences_still_keeps_line_breaks(translator):
+    texts = ["one two\r\nthree\n", "one\n", "\n\n"]
+    assert translator.translate(texts) == ["eins zwei\r\ndrei\n", "eins", ""]
+
+
+def test_a_result_is_a_plain_value():
+    translator = Translator.load(NUMBER_MODEL)
+    [[best]] = translator.search(["three five"])
+    engine = weakref.ref(translator.engine)
+    del translator
+    assert engine() is None
+    assert pickle.loads(pickle.dumps(best)).alignment == best.alignment == [(0, 0), (1, 1)]
+    assert json.loads(json.dumps(asdict(best)))["text"] == "drei fünf"
 
 
 @pytest.mark.parametrize("piece", ["</s>", "<0x0A>", "▁"])
@@ -77,8 +97,9 @@ def test_a_line_of_over_1000_tokens_is_taken_in_pieces(translator, caplog):
         (["one", "é" * 500_001], {}, ValueError, "line 2: longer than the limit of 1 MB"),
         (["one"], {"beam_size": 1001}, ValueError, "beam_size .* 1000"),
         ([""], {"n_best": 6}, ValueError, "n_best .* beam_size"),
+        ([], {"beam": 2}, TypeError, "no option 'beam'; its options are .*beam_size"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_bad_requests(translator, texts, options, error, message):
     with pytest.raises(error, match=message):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cover_fast.config import END, START
-from cover_fast.decoding.hypothesis import Hypothesis
+from cover_fast.decoding.hypothesis import Decoded
 from cover_fast.decoding.options import NOT_FINITE, Request, SearchOptions
 from cover_fast.ops import step
 from cover_fast.ops.reference import Beams
@@ -60,13 +60,13 @@ class Beam:
 
     def results(
         self, steps: int, attention: list[Tensor], requests: list[Request], options: SearchOptions
-    ) -> list[list[Hypothesis]]:
+    ) -> list[list[Decoded]]:
         """The `n_best` of each sentence. `attention` is empty, or has each step's [B, K, S]."""
         endings = _Endings(self.books, steps, options)
         sentences = (endings.rows // self.places).tolist()
         widths = [len(requests[sentence].source) for sentence in sentences]
         coverage = endings.coverage(attention) if attention and options.coverage_penalty else None
-        ranked: list[list[tuple[Hypothesis, int]]] = [[] for _ in requests]
+        ranked: list[list[tuple[Decoded, int]]] = [[] for _ in requests]
         for i, sentence in enumerate(sentences):
             seen = None if coverage is None else coverage[i, None, : widths[i]]
             ranked[sentence].append((options.hypothesis(*endings[i], seen), i))

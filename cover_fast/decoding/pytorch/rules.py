@@ -25,8 +25,11 @@ def next_tokens(
     """What may follow `tokens`: the token that is forced, if any, and otherwise those barred."""
     if len(tokens) < len(request.prefix):
         return request.prefix[len(tokens)], set()
+    if request.closed:
+        return END, set()
     missing = [token for token in request.required if token not in tokens]
     unready = _unready_brackets(request.brackets, tokens)
+    unready.update([token for token in request.ordered if token in missing][1:])
     ready = [token for token in missing if token not in unready]
     if ready and request.limit - len(tokens) <= len(missing):
         return ready[0], set()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cover_fast.backend import resolve_backend
-from cover_fast.decoding.hypothesis import Hypothesis
+from cover_fast.decoding.hypothesis import Decoded
 from cover_fast.decoding.options import Request, SearchOptions
 from cover_fast.decoding.pytorch.candidates import Candidates
 from cover_fast.decoding.pytorch.cuda_graphs import Recorder, recorder_for
@@ -73,7 +73,7 @@ class PyTorchSearch:
             )
         return vars(self)
 
-    def search(self, requests: list[Request], options: SearchOptions) -> list[list[Hypothesis]]:
+    def search(self, requests: list[Request], options: SearchOptions) -> list[list[Decoded]]:
         candidates = self._candidates(requests)
         rules = Rules(requests, options, candidates)
         limit = max(request.limit for request in requests)

@@ -1,5 +1,6 @@
 """The frozen copy of a model that a search runs on."""
 
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ def snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str, *, fixed_shapes: 
         if not _is_finite(weights[name]):
             raise ValueError(f"the model's {name} holds NaN or infinity")
     copy: Any = Seq2Seq.skeleton(model.config)
+    if model.has_own_decoder:
+        copy.decoder = deepcopy(model.decoder)
     copy.load_state_dict(weights, assign=True)
     copy.encoder.convs.backend = backend
     decoder = copy.decoder

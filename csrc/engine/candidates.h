@@ -21,7 +21,7 @@ struct TokenColumns {
   Linear layer;
 };
 
-struct Vocabulary {
+struct Candidates {
   const TokenColumns* shared;
   TokenColumns own;
 };
@@ -33,9 +33,9 @@ class OutputWeights {
                 std::shared_ptr<const Shortlist> shortlist);
 
   // With a shortlist the whole layer is packed only by this, so that it takes no memory until a
-  // score is wanted. It must come before `vocabulary` is asked to score, and from one thread.
+  // score is wanted. It must come before `candidates` is asked to score, and from one thread.
   void prepare_to_score();
-  Vocabulary vocabulary(const Request& request, bool scoring) const;
+  Candidates candidates(const Request& request, bool scoring) const;
 
  private:
   std::shared_ptr<const Shortlist> shortlist_;

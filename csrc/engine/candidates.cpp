@@ -1,4 +1,4 @@
-#include "engine/vocabulary.h"
+#include "engine/candidates.h"
 
 #include <numeric>
 
@@ -48,7 +48,7 @@ void OutputWeights::prepare_to_score() {
   if (!whole_.layer.outputs()) whole_.layer = Linear(rows_, whole_.tokens);
 }
 
-Vocabulary OutputWeights::vocabulary(const Request& request, bool scoring) const {
+Candidates OutputWeights::candidates(const Request& request, bool scoring) const {
   if (!shortlist_ || scoring) return {&whole_, {}};
   Bits bits(frequent_bits_.size());
   for (const int32_t token : request.source) {
