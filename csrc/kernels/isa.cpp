@@ -13,12 +13,6 @@
 namespace cover_fast::cpu {
 namespace {
 
-struct Isa {
-  std::string name;
-  const Kernels* kernels;
-  const QuantizedProducts* quantized;
-};
-
 #if defined(__aarch64__) && defined(__linux__)
 bool has_dot_product() { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
 #elif defined(__aarch64__) && defined(__APPLE__)
@@ -32,17 +26,27 @@ bool has_avx_vnni() {
 }
 #endif
 
+std::atomic<const Isa*> selected{nullptr};
+
+}  // namespace
+
+const Products& Isa::products(Precision precision) const {
+  const Products* all[] = {&kernels->float32, &kernels->float16, &quantized->int8,
+                           &quantized->int4};
+  return *all[int(precision)];
+}
+
 const std::vector<Isa>& supported() {
   static const std::vector<Isa> isas = [] {
     std::vector<Isa> found;
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
       if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-          __builtin_cpu_supports("avx512vl")) {
-        if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) {
+          __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
+        if (__builtin_cpu_supports("avx512vnni")) {
           found.push_back({"avx512vnni", &avx512::kKernels, &avx512vnni::kQuantized});
         }
-        found.push_back({"avx512", &avx512::kKernels, &avx2::kQuantized});
+        found.push_back({"avx512", &avx512::kKernels, &avx512::kQuantized});
       }
 #if defined(COVER_FAST_AVX_VNNI)
       if (has_avx_vnni()) found.push_back({"avxvnni", &avx2::kKernels, &avxvnni::kQuantized});
@@ -58,8 +62,6 @@ const std::vector<Isa>& supported() {
   return isas;
 }
 
-std::atomic<const Isa*> selected{nullptr};
-
 const Isa& active() {
   if (!selected) {
     const char* forced = std::getenv("COVER_FAST_CPU_ISA");
@@ -67,8 +69,6 @@ const Isa& active() {
   }
   return *selected;
 }
-
-}  // namespace
 
 std::vector<std::string> supported_isas() {
   std::vector<std::string> names;

@@ -8,11 +8,23 @@
 
 namespace cover_fast::cpu {
 
+enum class Precision { kFloat32, kFloat16, kInt8, kInt4 };
+
+struct Isa {
+  std::string name;
+  const Kernels* kernels;
+  const QuantizedProducts* quantized;
+
+  const Products& products(Precision) const;
+};
+
 // Widest first.
+const std::vector<Isa>& supported();
 std::vector<std::string> supported_isas();
 
 // These throw std::invalid_argument if the set asked for is not a supported one.
 void select_isa(const std::string& name);
+const Isa& active();
 std::string active_isa();
 const Kernels& kernels();
 const QuantizedProducts& quantized_products();

@@ -23,6 +23,8 @@ struct ConvInputs {
   const int64_t* step_rows = nullptr;
   // A window ends at its position, and no later one changes the result, even by rounding.
   bool causal = false;
+  // If given with step_rows, step t of sentence b is row first_rows[b] + step_rows[t].
+  const int64_t* first_rows = nullptr;
 };
 
 // y = x + activation(conv(x) + bias), and zero past each length.
@@ -84,6 +86,9 @@ struct CellBackward {
   float* grad_gates;  // of the sums
 };
 
+// Going forward, an LSTM's sums come in blocks: all four gates of this many units.
+constexpr int64_t kUnits = kWidestPanel / 4;
+
 // One direction of an LSTM layer. Tokens are packed into rows as in torch's PackedSequence: the
 // sentences stand longest first, and step t of sentence b is row step_rows[t] + b.
 struct LstmInputs {
@@ -126,8 +131,10 @@ struct Kernels {
   void (*pack)(const Matrix& b, float* packed);
   void (*matmul_packed)(const Matrix& a, const float* packed, int64_t columns, Target);
 
-  // For the engine.
-  Products float32;
+  // For the frozen layers and the engine.
+  Products float32, float16;
+  // One sentence's step, from whole blocks of sums. It advances `c` in place.
+  void (*advance_blocks)(const float* sums, int64_t units, float* c, float* h);
   DecodingKernels decoding;
 };
 

@@ -2,11 +2,12 @@
 //
 // Weights and activations are encoded row by row into 32-bit words, which only the table that made
 // them can read. A row of weights carries its bias and its scale among its words, so any choice of
-// rows can be packed without further bookkeeping. Everything runs on the caller's thread and
-// allocates nothing.
+// rows can be packed without further bookkeeping. All but `convolve` runs on the caller's thread
+// and allocates nothing.
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "kernels/matrix.h"
 
@@ -19,6 +20,8 @@ namespace cover_fast::cpu {
 
 using Word = float;  // any 32 bits
 
+struct ConvForward;
+
 struct Products {
   int64_t (*weight_words)(int64_t depth);
   int64_t (*input_words)(int64_t depth);
@@ -29,7 +32,14 @@ struct Products {
   // out[i, j] = input i . weights j + bias j. The weights are blocks, one after the other.
   void (*multiply)(const Word* inputs, int64_t rows, int64_t depth, const Word* blocks,
                    int64_t columns, Target out);
+  // From a block to its weights [kWidestPanel, depth], as they were rounded. Null for int4.
+  void (*unpack)(const Word* block, int64_t depth, float* out) = nullptr;
+  // A convolution of width 3 in fewer products than `multiply` would take, from weights whose rows
+  // are [taps, channels]. It reads neither `weight` nor `bias` of its argument. Null for integers.
+  void (*convolve)(const ConvForward&, const Word* blocks) = nullptr;
+  int input_levels = 0;  // on either side of zero, if inputs are rounded under a scale
   int64_t max_depth = INT64_MAX;
+  float max_weight = std::numeric_limits<float>::infinity();
 };
 
 // This many 4-bit weights of a row share a scale.
@@ -40,6 +50,9 @@ struct QuantizedProducts {
   Products int8, int4;
 };
 namespace avx512vnni {
+extern const QuantizedProducts kQuantized;
+}
+namespace avx512 {
 extern const QuantizedProducts kQuantized;
 }
 namespace avxvnni {

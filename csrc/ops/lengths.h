@@ -9,13 +9,14 @@
 namespace cover_fast::cpu {
 
 // A copy, so that nothing can change a length between this check and its use.
-inline std::vector<int64_t> checked_lengths(const Tensor& any, int64_t longest) {
-  check_dimensions("lengths", any, 1);
-  const Tensor dense = cpu_floats().with(ScalarType::Long).checked("lengths", any, any.sizes());
+inline std::vector<int64_t> checked_lengths(const Tensor& any, int64_t longest,
+                                            const char* name = "lengths") {
+  check_dimensions(name, any, 1);
+  const Tensor dense = cpu_floats().with(ScalarType::Long).checked(name, any, any.sizes());
   const std::vector<int64_t> lengths(input<int64_t>(dense), input<int64_t>(dense) + dense.size(0));
   for (const int64_t length : lengths) {
     if (length < 0 || length > longest) {
-      refuse("lengths must be between 0 and ", longest, ", got ", length);
+      refuse(name, " must be between 0 and ", longest, ", got ", length);
     }
   }
   return lengths;

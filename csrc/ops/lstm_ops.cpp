@@ -6,6 +6,7 @@
 #include "kernels/isa.h"
 #include "kernels/scratch.h"
 #include "ops/lengths.h"
+#include "ops/runtime.h"
 
 namespace cover_fast::cpu {
 namespace {
@@ -50,6 +51,9 @@ struct LstmArguments {
     h_0 = checked("h_0", any_h_0, {batch, size});
   }
 
+  // Of the forward pass. To read the weights takes as long as a few rows do.
+  int64_t multiplications() const { return (rows + 4) * 4 * size * (size + input_size); }
+
   LstmInputs pointers(bool reverse) const {
     return {batch,
             static_cast<int64_t>(step_rows.size()) - 1,
@@ -76,9 +80,10 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> lstm_layer(
   const Tensor y = kFloat.empty({rows, size});
   const Tensor h_n = kFloat.empty({batch, size}), c_n = kFloat.empty({batch, size});
   const Wanted gates(keep_gates, {rows, 4 * size}), previous_c(keep_gates, {rows, size});
-  kernels().lstm_forward({args.pointers(reverse), input<float>(c_0), input<float>(bias_ih),
-                          input<float>(bias_hh), output<float>(y), output<float>(h_n),
-                          output<float>(c_n), gates.data, previous_c.data});
+  const LstmForward layer{args.pointers(reverse), input<float>(c_0), input<float>(bias_ih),
+                          input<float>(bias_hh),  output<float>(y),  output<float>(h_n),
+                          output<float>(c_n),     gates.data,        previous_c.data};
+  with_threads_at_hand(args.multiplications(), [&] { kernels().lstm_forward(layer); });
   return {y, h_n, c_n, gates.tensor, previous_c.tensor};
 }
 
@@ -97,10 +102,19 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> lstm_layer_backward(
   const Tensor grad_h_0 = kFloat.empty({batch, size}), grad_c_0 = kFloat.empty({batch, size});
   const Wanted grad_x(for_x, x.sizes()), grad_bias(for_weights, {4 * size});
   const Wanted grad_ih(for_weights, weight_ih.sizes()), grad_hh(for_weights, weight_hh.sizes());
-  kernels().lstm_backward({args.pointers(reverse), input<float>(gates), input<float>(previous_c),
-                           input<float>(grad_y), input<float>(grad_h_n), input<float>(grad_c_n),
-                           output<float>(grad_h_0), output<float>(grad_c_0), grad_x.data,
-                           grad_ih.data, grad_hh.data, grad_bias.data});
+  const LstmBackward layer{args.pointers(reverse),
+                           input<float>(gates),
+                           input<float>(previous_c),
+                           input<float>(grad_y),
+                           input<float>(grad_h_n),
+                           input<float>(grad_c_n),
+                           output<float>(grad_h_0),
+                           output<float>(grad_c_0),
+                           grad_x.data,
+                           grad_ih.data,
+                           grad_hh.data,
+                           grad_bias.data};
+  with_threads_at_hand(2 * args.multiplications(), [&] { kernels().lstm_backward(layer); });
   return {grad_x.tensor, grad_h_0, grad_c_0, grad_ih.tensor, grad_hh.tensor, grad_bias.tensor};
 }
 

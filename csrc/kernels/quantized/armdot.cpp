@@ -14,9 +14,9 @@ COVER_FAST_BEGIN_TARGET("arch=armv8.2-a+dotprod")
 namespace cover_fast::cpu::armdot {
 
 struct Dot {
-  using Input = int8_t;
   static constexpr int kVectors = 4;
   static constexpr uint32_t kWeightOffset = 0;
+  static constexpr bool kSaturates = false;
 
   using Weights = Bits;
   using Sums = Ints;
@@ -24,7 +24,7 @@ struct Dot {
   static Weights load(const Word* from) { return (Bits)armdot::load(from); }
 
   // In assembly, since some compilers hide the intrinsic unless the whole file targets it.
-  static void add(Sums& sums, Weights weights, const Input* four) {
+  static void add(Sums& sums, Weights weights, const int8_t* four) {
     Word inputs;
     std::memcpy(&inputs, four, sizeof(inputs));
     asm("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(weights), "w"(inputs));

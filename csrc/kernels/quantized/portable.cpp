@@ -8,9 +8,9 @@
 namespace cover_fast::cpu::portable {
 
 struct Dot {
-  using Input = int8_t;
   static constexpr int kVectors = 2;
   static constexpr uint32_t kWeightOffset = 0;
+  static constexpr bool kSaturates = false;
 
   typedef int16_t Shorts __attribute__((vector_size(16)));
   typedef uint16_t UnsignedShorts __attribute__((vector_size(16)));
@@ -25,7 +25,7 @@ struct Dot {
 
   static Weights load(const Word* from) { return widen((Bits)portable::load(from)); }
 
-  static void add(Sums& sums, Weights weights, const Input* four) {
+  static void add(Sums& sums, Weights weights, const int8_t* four) {
     uint32_t bits;
     std::memcpy(&bits, four, sizeof(bits));
     const Weights inputs = widen(Bits{} + bits);
@@ -37,7 +37,7 @@ struct Dot {
 };
 
 struct NibbleDot : Dot {
-  static void add(Sums& sums, Bits nibbles, const Input* four) {
+  static void add(Sums& sums, Bits nibbles, const int8_t* four) {
     Dot::add(sums, widen(nibbles), four);
   }
 };

@@ -25,7 +25,7 @@ inline void conv_backward(const ConvBackward& conv) {
 const Kernels kKernels = {conv_forward,        conv_backward,        attention::forward,
                           attention::backward, lstm::forward,        lstm::backward,
                           lstm::layer_forward, lstm::layer_backward, matmul,
-                          pack_matrix,         matmul_packed,        float32::kProducts,
-                          decoding::kKernels};
+                          pack_matrix,         matmul_packed,        floating::kFloat32,
+                          floating::kFloat16,  lstm::advance_blocks, decoding::kKernels};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

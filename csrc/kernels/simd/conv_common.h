@@ -28,8 +28,10 @@ inline int64_t left_padding(const ConvInputs& conv) {
 inline std::vector<Place> places(const ConvInputs& conv, int64_t stride) {
   std::vector<Place> found;
   for (int64_t b = 0; b < conv.batch; ++b) {
+    const int64_t in_order = conv.step_rows ? b : b * conv.steps;
+    const int64_t base = conv.first_rows ? conv.first_rows[b] : in_order;
     for (int64_t t = 0; t < conv.lengths[b]; t += stride) {
-      found.push_back({t, conv.lengths[b], conv.step_rows ? b : b * conv.steps, conv.step_rows});
+      found.push_back({t, conv.lengths[b], base, conv.step_rows});
     }
   }
   return found;

@@ -233,16 +233,13 @@ inline bool pays(const ConvInputs& conv) {
   return conv.taps == kTaps && tiles * points + kOverheadRows < rows * kTaps;
 }
 
-// From transformed `input` and `weights` to the outputs of the tiles, in the channels from `first`.
+// From the tiles' `products` to their outputs, in `count` channels from `first`.
 template <int kTile>
-void convolve(const ConvForward& conv, const Place* tiles, DensePlanes<kTile> input,
-              PackedPlanes<kTile> weights, int64_t first, float* space) {
-  const DensePlanes<kTile> products{space, input.rows, weights.columns};
-  for (int p = 0; p < kPoints<kTile>; ++p)
-    multiply(input.matrix(p), weights.panels(p), products.target(p));
-  for (int64_t t = 0; t < input.rows; ++t) {
+void finish_tiles(const ConvForward& conv, const Place* tiles, DensePlanes<kTile> products,
+                  int64_t first, int64_t count) {
+  for (int64_t t = 0; t < products.rows; ++t) {
     const Place tile = tiles[t];
-    for_each_vector(weights.columns, [&](int64_t c, auto lanes) {
+    for_each_vector(count, [&](int64_t c, auto lanes) {
       Vec points[kPoints<kTile>], sums[kTile];
       products.get(t, c, points, lanes);
       from_points(kMaps<kTile>.output, points, sums);
@@ -251,6 +248,17 @@ void convolve(const ConvForward& conv, const Place* tiles, DensePlanes<kTile> in
       }
     });
   }
+}
+
+// From transformed `input` and `weights` to the outputs of the tiles, in the channels from `first`.
+template <int kTile>
+void convolve(const ConvForward& conv, const Place* tiles, DensePlanes<kTile> input,
+              PackedPlanes<kTile> weights, int64_t first, float* space) {
+  const DensePlanes<kTile> products{space, input.rows, weights.columns};
+  for (int p = 0; p < kPoints<kTile>; ++p) {
+    multiply(input.matrix(p), weights.panels(p), products.target(p));
+  }
+  finish_tiles(conv, tiles, products, first, weights.columns);
 }
 
 // Where the weights are small, threads divide the tiles instead of the channels. Each transforms

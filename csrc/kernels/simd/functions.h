@@ -48,6 +48,10 @@ inline Vec tanh(Vec x) {
   return expm1 / (expm1 + 2.f);
 }
 
-inline Vec sigmoid(Vec x) { return 1.f / (1.f + exp(-x)); }
+// Exactly zero far below it. The least slope there, times a huge input, would be a large gradient.
+inline Vec sigmoid(Vec x) {
+  const Vec y = 1.f / (1.f + exp_within_limit(clamp_exponent(-x)));
+  return x < -kExpLimit ? Vec{} : y;
+}
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

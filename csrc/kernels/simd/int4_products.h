@@ -57,9 +57,9 @@ inline void encode_weights(const float* row, int64_t depth, float bias, Word* ou
 inline void encode_input(const float* row, int64_t depth, Word* out) {
   const int64_t count = groups(depth);
   Word* starts = out + count * 2 * kGroupWords;
-  starts[count] = quantize<int8_t>(row, depth, count * kInt4Group, out);
+  starts[count] = quantize(row, depth, count * kInt4Group, out);
   for (int64_t g = 0; g < count; ++g) {
-    store_sum<int8_t>(out + g * 2 * kGroupWords, kInt4Group, starts + g, -kZero);
+    store_sum(out + g * 2 * kGroupWords, kInt4Group, starts + g, -kZero);
   }
 }
 

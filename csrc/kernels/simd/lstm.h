@@ -48,6 +48,18 @@ inline void forward_row(int64_t size, float* gates, const float* previous_c, flo
   });
 }
 
+inline void advance_blocks(const float* sums, int64_t units, float* c, float* h) {
+  for_each_vector(units, [&](int64_t j, auto lanes) {
+    const float* block = sums + j / kUnits * kWidestPanel + j % kUnits;
+    Vec gate[4];
+    COVER_FAST_UNROLL
+    for (int g = 0; g < 4; ++g) gate[g] = load(block + g * kUnits);
+    const State next = cell(gate, load(c + j, lanes));
+    store(c + j, next.c, lanes);
+    store(h + j, next.h, lanes);
+  });
+}
+
 inline void forward(const CellForward& cell) {
   const int64_t size = cell.size;
   parallel_for(cell.rows, 8 * size, [&](int64_t begin, int64_t end) {

@@ -10,8 +10,6 @@
 
 namespace cover_fast::cpu::COVER_FAST_ISA::lstm {
 
-// Going forward, a block is all four gates of this many units.
-constexpr int64_t kUnits = kWidestPanel / 4;
 // The most sentences whose sums a thread holds at once.
 constexpr int64_t kGroupRows = 8 * kTileRows;
 // Numbers of weights that a core reads in no time to speak of, and that its caches still hold.
@@ -99,15 +97,7 @@ class Schedule {
 // `a` times the first `columns` of a block of packed weights, after which `next` will be read.
 inline void multiply_part(const Matrix& a, const float* block, const float* next, int64_t columns,
                           Target out) {
-  for (int64_t j = 0; j < columns; j += kPanel) {
-    Target sums = out.at(0, j);
-    for (int64_t k = 0; k < a.columns; k += kBlockDepth, sums.accumulate = true) {
-      const Matrix left = a.block(0, k, a.rows, kBlockDepth);
-      const float* panel = block + j * a.columns + k * kPanel;
-      const bool last = j + kPanel >= columns && k + kBlockDepth >= a.columns;
-      multiply_panel(left, panel, last ? next : panel + left.columns * kPanel, sums, kPanel);
-    }
-  }
+  multiply_in_order<float>(a, {block, a.columns}, round_up(columns, kPanel), next, out);
 }
 
 inline void copy_or_zero(const float* from, int64_t count, float* to) {

@@ -7,6 +7,7 @@
 // whatever the threads and the other rows.
 #pragma once
 
+#include "half.h"
 #include "tile.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
@@ -36,6 +37,17 @@ struct PanelsOf {
 };
 
 using Panels = PanelsOf<kPanel>;
+
+// Panels that were packed earlier, of floats or of halves.
+template <class Weight>
+struct StoredPanels {
+  const Weight* data;
+  int64_t rows;
+
+  const Weight* at(int64_t row, int64_t column) const {
+    return data + (column / kPanel * rows + row) * kPanel + column % kPanel;
+  }
+};
 
 // Up to kLanes rows and columns of `from`, transposed: out[j] is column j.
 template <class Lanes>
@@ -71,8 +83,8 @@ void pack(const Matrix& b, PanelsOf<kWidth> out) {
 
 // Fetches kLines cache lines of `upcoming` for each row of the panel, and with kFetchLeft also the
 // rows that lie below `a`.
-template <int kRows, int kLines, bool kFetchLeft = false>
-[[gnu::noinline]] void multiply_tile(const Matrix& a, const float* panel, const float* upcoming,
+template <class Weight, int kRows, int kLines, bool kFetchLeft = false>
+[[gnu::noinline]] void multiply_tile(const Matrix& a, const Weight* panel, const char* upcoming,
                                      Target out, int64_t columns) {
   constexpr int kVectors = kPanelVectors;
   Vec sums[kRows][kVectors] = {};
@@ -84,7 +96,7 @@ template <int kRows, int kLines, bool kFetchLeft = false>
   for (int64_t k = a.columns; k > 0; --k, left += along, panel += kPanel) {
     if (kFetchLeft) __builtin_prefetch(left + (kRows + (k & 7)) * down, 0, 2);
     COVER_FAST_UNROLL
-    for (int i = 0; i < kLines; ++i, upcoming += kLine) __builtin_prefetch(upcoming, 0, 2);
+    for (int i = 0; i < kLines; ++i, upcoming += kLineBytes) __builtin_prefetch(upcoming, 0, 2);
     Vec right[kVectors];
     COVER_FAST_UNROLL
     for (int j = 0; j < kVectors; ++j) right[j] = load(panel + j * kLanes);
@@ -99,23 +111,43 @@ template <int kRows, int kLines, bool kFetchLeft = false>
 }
 
 // `a` by one panel, while the `next` one is fetched. A `cold` left operand is in no near cache yet.
-inline void multiply_panel(const Matrix& a, const float* panel, const float* next, Target out,
-                           int64_t columns, bool cold = false) {
-  constexpr int kLines = ceil_div(kPanel, kLine);
+template <class Weight>
+void multiply_panel(const Matrix& a, const Weight* panel, const Weight* next, Target out,
+                    int64_t columns, bool cold = false) {
+  constexpr int kLines = ceil_div(kPanel * sizeof(Weight), kLineBytes), kPageBytes = 4096;
   for_each_tile<kTileRows>(a.rows, [&](int64_t i, auto size) {
     constexpr int kRows = decltype(size)::value;
     const Matrix rows = a.block(i, 0, kRows, a.columns);
     if (a.rows < kTileRows * kLines && i == 0) {
       // The wait is for memory: stay a page ahead of the reads.
-      multiply_tile<kRows, kLines>(rows, panel, panel + 1024, out.at(i, 0), columns);
+      const char* ahead = reinterpret_cast<const char*>(panel) + kPageBytes;
+      multiply_tile<Weight, kRows, kLines>(rows, panel, ahead, out.at(i, 0), columns);
     } else {
       // The first tiles each fetch a part of the next panel.
-      const float* part = next + i / kTileRows % kLines * a.columns * kLine;
-      const auto tile =
-          cold ? multiply_tile<kRows, 1, kRows == kTileRows> : multiply_tile<kRows, 1>;
+      const char* part =
+          reinterpret_cast<const char*>(next) + i / kTileRows % kLines * a.columns * kLineBytes;
+      const auto tile = cold ? multiply_tile<Weight, kRows, 1, kRows == kTileRows>
+                             : multiply_tile<Weight, kRows, 1>;
       tile(rows, panel, part, out.at(i, 0), columns);
     }
   });
+}
+
+// `a` by the first `columns` of `b`, which is read in the order in which it lies. What the caller
+// will read next starts at `then`.
+template <class Weight>
+void multiply_in_order(const Matrix& a, StoredPanels<Weight> b, int64_t columns, const Weight* then,
+                       Target out) {
+  const int64_t depth = ceil_div(a.columns, ceil_div(a.columns, kBlockDepth + kLine));
+  for (int64_t j = 0; j < columns; j += kPanel) {
+    Target sums = out.at(0, j);
+    for (int64_t k = 0; k < a.columns; k += depth, sums.accumulate = true) {
+      const Matrix left = a.block(0, k, a.rows, depth);
+      const Weight* panel = b.at(k, j);
+      const bool last = j + kPanel >= columns && k + depth >= a.columns;
+      multiply_panel(left, panel, last ? then : panel + left.columns * kPanel, sums, columns - j);
+    }
+  }
 }
 
 // One block of `a` by the rows of `b` from `k` on.

@@ -5,20 +5,8 @@
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
-inline uint32_t bits_of(const Word* word) {
-  uint32_t bits;
-  std::memcpy(&bits, word, sizeof(bits));
-  return bits;
-}
-
-// The nearest integer to x, in the lowest bits.
-inline uint32_t nearest(float x) {
-  const float rounded = x + 0x1.8p23f;
-  return bits_of(&rounded);
-}
-
 // Rounds a row to -127..127, writes it padded to `size` values, and returns its scale.
-template <class Value, uint32_t kOffset = 0>
+template <uint32_t kOffset = 0>
 inline float quantize(const float* __restrict row, int64_t depth, int64_t size, Word* out) {
   Vec magnitude{}, poison{};
   for_each_vector(depth, [&](int64_t k, auto lanes) {
@@ -28,19 +16,16 @@ inline float quantize(const float* __restrict row, int64_t depth, int64_t size, 
   });
   const float most = std::max(max(magnitude), 1e-30f), inverse = 127 / most;
 
-  typedef Value Aliasing __attribute__((may_alias));
-  Aliasing* __restrict values = reinterpret_cast<Aliasing*>(out);
+  int8_t* __restrict values = reinterpret_cast<int8_t*>(out);
   for (int64_t k = 0; k < depth; ++k) values[k] = nearest(row[k] * inverse) + kOffset;
   for (int64_t k = depth; k < size; ++k) values[k] = 0;
   return most / 127 + sum(poison);
 }
 
 // Writes the sum of `size` values, times `factor`, as an int32.
-template <class Value>
 inline void store_sum(const Word* words, int64_t size, Word* out, int32_t factor = 1) {
-  typedef Value Aliasing __attribute__((may_alias));
   int32_t total = 0;
-  for (int64_t k = 0; k < size; ++k) total += reinterpret_cast<const Aliasing*>(words)[k];
+  for (int64_t k = 0; k < size; ++k) total += reinterpret_cast<const int8_t*>(words)[k];
   total *= factor;
   std::memcpy(out, &total, sizeof(total));
 }

@@ -10,7 +10,7 @@ constexpr int kRegisters = 32;
 #else
 constexpr int kRegisters = kLanes == 16 ? 32 : 16;
 #endif
-constexpr int kLine = 16;  // floats in a cache line
+constexpr int kLineBytes = 64, kLine = kLineBytes / sizeof(float);  // of the cache
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
 typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
@@ -140,5 +140,17 @@ inline float max(Vec x) {
 }
 
 inline Vec abs(Vec x) { return (Vec)((Bits)x & 0x7fffffff); }
+
+inline uint32_t bits_of(const float* word) {
+  uint32_t bits;
+  std::memcpy(&bits, word, sizeof(bits));
+  return bits;
+}
+
+// The nearest integer to x, in the lowest bits.
+inline uint32_t nearest(float x) {
+  const float rounded = x + 0x1.8p23f;
+  return bits_of(&rounded);
+}
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

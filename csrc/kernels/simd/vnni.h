@@ -8,16 +8,16 @@
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
 struct Dot {
-  using Input = int8_t;
   static constexpr int kVectors = kRegisters / 8;
   static constexpr uint32_t kWeightOffset = 128;
+  static constexpr bool kSaturates = false;
 
   using Weights = Bits;
   using Sums = Ints;  // as __m512i, GCC copies each sum to the stack and back in every round
 
   static Weights load(const Word* from) { return (Bits)COVER_FAST_ISA::load(from); }
 
-  static void add(Sums& sums, Weights weights, const Input* four) {
+  static void add(Sums& sums, Weights weights, const int8_t* four) {
     int32_t bits;
     std::memcpy(&bits, four, sizeof(bits));
     sums = dpbusd(sums, weights, bits);

@@ -1,0 +1,61 @@
+// LSTM layers and then residual convolutions, for inference on weights that are packed once.
+//
+// This is the engine's encoder and every frozen layer. It knows only pointers, and runs on the
+// `parallel_for` of the module that it is linked into. A sequence's result has the same bits in any
+// batch and on any number of threads. Any number of callers can run one stack at once.
+#pragma once
+
+#include "layers/recurrence.h"
+
+namespace cover_fast::cpu {
+
+struct StackShape {
+  int64_t input_size;  // 0 if the caller brings the first layer's input sums
+  int64_t size, lstm_layers, directions;
+  int64_t conv_layers, taps;
+  Activation activation;
+  bool causal;
+
+  int64_t width() const { return directions * size; }
+};
+
+struct StackCall {
+  const Sequences& sequences;
+  const float* x;         // [rows, input_size], or null if the next is given
+  InputSums given_sums;   // in the order of `by_block`
+  float* y;               // [rows, width]; padding is not written
+  States states;          // of the first direction of the first layer
+  int64_t states_stride;  // from one direction or layer to the next
+  Poll poll;
+};
+
+// Its matrices are numbered as in a state dict: weight_ih and weight_hh for each direction of each
+// layer, and then the convolutions.
+class Stack {
+ public:
+  // `unbounded` serves the products whose inputs may have any range, and `bounded` those that
+  // follow an LSTM. `memory` gives that many words, which must outlast the stack.
+  Stack(const StackShape& shape, const Kernels& kernels, const Products& unbounded,
+        const Products& bounded, const std::function<Word*(int64_t words)>& memory);
+
+  int64_t matrices() const { return matrices_.size(); }
+  // The shape of a matrix as torch has it, with a convolution's last two axes as one.
+  int64_t outputs(int64_t index) const;
+  int64_t depth(int64_t index) const { return matrices_[index].depth; }
+
+  // An LSTM's two biases come summed, with weight_ih.
+  void pack(int64_t index, const Affine& layer) const;
+  // Writes a matrix's weights as they were rounded.
+  void unpack(int64_t index, float* out) const;
+
+  void run(const StackCall& call) const;
+
+ private:
+  int64_t lstm_matrices() const { return 2 * shape_.lstm_layers * shape_.directions; }
+
+  const StackShape shape_;
+  const Kernels& kernels_;
+  std::vector<Packed> matrices_;
+};
+
+}  // namespace cover_fast::cpu

@@ -1,0 +1,219 @@
+// A frozen layer's way from tensors to `Stack`. The ops keep no state: the packed weights are a
+// tensor of bytes, which a list of numbers describes. See cover_fast/frozen/stack.py.
+#include <torch/csrc/stable/library.h>
+
+#include <numeric>
+#include <tuple>
+
+#include "kernels/isa.h"
+#include "layers/stack.h"
+#include "ops/lengths.h"
+#include "ops/runtime.h"
+
+namespace cover_fast::cpu {
+namespace {
+
+using Optional = std::optional<Tensor>;
+using Numbers = std::vector<int64_t>;
+
+const Placement kFloat = cpu_floats(), kBytes = kFloat.with(ScalarType::Byte);
+
+// The fields of `Layout` in Python, in order.
+struct Layout {
+  const Isa* isa;
+  Precision precision;
+  StackShape shape;
+
+  explicit Layout(const Numbers& numbers) {
+    constexpr int64_t kWidest = 1 << 17, kDeepest = 1 << 10;  // so that no size overflows
+    if (numbers.size() != 10) refuse("layout must have 10 numbers, got ", numbers.size());
+    auto next = numbers.begin();
+    const auto take = [&](const char* name, int64_t least, int64_t most) {
+      if (*next < least || *next > most) {
+        refuse(name, " must be between ", least, " and ", most, ", got ", *next);
+      }
+      return *next++;
+    };
+    isa = &supported()[take("the instruction set", 0, supported().size() - 1)];
+    precision = Precision(take("the precision", 0, int(Precision::kInt8)));
+    shape.input_size = take("input_size", 1, 1 << 24);
+    shape.size = take("hidden_size", 1, kWidest);
+    shape.lstm_layers = take("num_layers", 0, kDeepest);
+    shape.directions = take("the number of directions", 1, 2);
+    shape.conv_layers = take("conv_layers", !shape.lstm_layers, kDeepest);
+    shape.taps = take("kernel_size", 1, kDeepest);
+    shape.activation = Activation(take("the activation", 0, int(Activation::kSigmoid)));
+    shape.causal = take("causal", 0, 1);
+    if (!shape.lstm_layers && shape.input_size != shape.width()) {
+      refuse("without an LSTM, input_size must be ", shape.width(), ", got ", shape.input_size);
+    }
+  }
+
+  // int8 keeps to inputs that come from an LSTM. A user's may differ in size by any factor, and the
+  // weights that meet them by its inverse.
+  Stack stack(const std::function<Word*(int64_t)>& memory) const {
+    const Precision unbounded = precision == Precision::kInt8 ? Precision::kFloat16 : precision;
+    return {shape, *isa->kernels, isa->products(unbounded), isa->products(precision), memory};
+  }
+
+  Stack stack(const Tensor& packed) const {
+    return stack([&](int64_t words) {
+      kBytes.check("packed", packed, {words * int64_t(sizeof(Word))});
+      const Word* data = input<Word>(packed);
+      if (!packed.is_contiguous() || reinterpret_cast<uintptr_t>(data) % sizeof(Word)) {
+        refuse("packed must be contiguous and aligned");
+      }
+      return const_cast<Word*>(data);
+    });
+  }
+};
+
+// `weights` has a matrix [outputs, depth] for each of the stack's, and `biases` a vector.
+Tensor pack_stack(const std::vector<Tensor>& weights, const std::vector<Tensor>& biases,
+                  const Numbers& layout) {
+  Tensor packed;
+  const Stack stack = Layout(layout).stack([&](int64_t words) {
+    packed = kBytes.empty({words * int64_t(sizeof(Word))});
+    prefer_huge_pages(output<Word>(packed), packed.numel());
+    return output<Word>(packed);
+  });
+  if (int64_t(weights.size()) != stack.matrices() || biases.size() != weights.size()) {
+    refuse("weights and biases must number ", stack.matrices(), ", got ", weights.size(), " and ",
+           biases.size());
+  }
+  for (int64_t i = 0; i < stack.matrices(); ++i) {
+    const int64_t outputs = stack.outputs(i), depth = stack.depth(i);
+    const Tensor weight = kFloat.checked("a weight", weights[i], {outputs, depth});
+    const Tensor bias = kFloat.checked("a bias", biases[i], {outputs});
+    const auto read = [data = input<float>(weight), depth](int64_t row, int64_t first,
+                                                           int64_t count, float* out) {
+      std::copy_n(data + row * depth + first, count, out);
+    };
+    stack.pack(i, {outputs, depth, read, Floats(input<float>(bias), input<float>(bias) + outputs)});
+  }
+  return packed;
+}
+
+Tensor unpack_matrix(const Tensor& packed, const Numbers& layout, int64_t index) {
+  const Stack stack = Layout(layout).stack(packed);
+  if (index < 0 || index >= stack.matrices()) refuse("the stack has no matrix ", index);
+  const Tensor weight = kFloat.empty({stack.outputs(index), stack.depth(index)});
+  stack.unpack(index, output<float>(weight));
+  return weight;
+}
+
+Numbers multiples(int64_t count, int64_t factor) {
+  Numbers numbers(count);
+  for (int64_t i = 0; i < count; ++i) numbers[i] = i * factor;
+  return numbers;
+}
+
+// x is [T, B, C], [B, T, C] or [T, C].
+Sequences padded_sequences(const Tensor& x, const Optional& lengths, bool batch_first) {
+  const bool by_sequence = batch_first || x.dim() == 2;
+  const int64_t batch = x.dim() == 2 ? 1 : x.size(by_sequence ? 0 : 1);
+  const int64_t steps = x.size(by_sequence ? x.dim() - 2 : 0);
+  if (lengths) kFloat.with(ScalarType::Long).check("lengths", *lengths, {batch});
+  return {lengths ? checked_lengths(*lengths, steps) : Numbers(batch, steps),
+          multiples(batch, by_sequence ? steps : 1), multiples(steps, by_sequence ? 1 : batch),
+          batch * steps};
+}
+
+// From the fields of a PackedSequence.
+Sequences packed_sequences(const Tensor& x, const Tensor& batch_sizes, const Optional& ranks) {
+  check_dimensions("the data of a PackedSequence", x, 2);
+  const Numbers sizes = checked_lengths(batch_sizes, x.size(0), "batch_sizes");
+  if (!std::is_sorted(sizes.rbegin(), sizes.rend())) refuse("batch_sizes must not increase");
+  const int64_t batch = sizes.empty() ? 0 : sizes[0];
+  Sequences sequences;
+  for (const int64_t size : sizes) {
+    sequences.step_rows.push_back(sequences.rows);
+    sequences.rows += size;
+  }
+  if (sequences.rows != x.size(0)) {
+    refuse("batch_sizes must add up to the ", x.size(0), " rows of data, got ", sequences.rows);
+  }
+  const Numbers in_order = multiples(batch, 1);
+  sequences.first_rows = ranks ? checked_lengths(*ranks, batch, "unsorted_indices") : in_order;
+  Numbers sorted = sequences.first_rows;
+  std::sort(sorted.begin(), sorted.end());
+  if (sorted != in_order) refuse("unsorted_indices must be a permutation of ", batch, " numbers");
+  for (const int64_t rank : sequences.first_rows) {
+    const auto has_it = [&](int64_t size) { return size > rank; };
+    const auto end = std::partition_point(sizes.begin(), sizes.end(), has_it);
+    sequences.lengths.push_back(end - sizes.begin());
+  }
+  return sequences;
+}
+
+void zero_padding(const Sequences& sequences, int64_t width, float* y) {
+  const int64_t steps = sequences.step_rows.size();
+  for (int64_t b = 0; b < sequences.count(); ++b) {
+    for (int64_t t = sequences.lengths[b]; t < steps; ++t) {
+      std::fill_n(y + sequences.row(b, t) * width, width, 0);
+    }
+  }
+}
+
+// A new tensor that the stack can advance in place.
+Tensor first_state(const char* name, const Optional& given, Shape shape) {
+  const Tensor state = kFloat.empty(shape);
+  if (given) {
+    const Tensor dense = kFloat.checked(name, *given, shape);
+    std::copy_n(input<float>(dense), state.numel(), output<float>(state));
+  } else {
+    std::fill_n(output<float>(state), state.numel(), 0);
+  }
+  return state;
+}
+
+std::tuple<Tensor, Tensor, Tensor> run_stack(const Tensor& any_x, const Optional& h_0,
+                                             const Optional& c_0, const Tensor& packed,
+                                             const Numbers& numbers, const Optional& lengths,
+                                             const Optional& batch_sizes, const Optional& ranks,
+                                             bool batch_first) {
+  const Layout layout(numbers);
+  const StackShape& shape = layout.shape;
+  const Stack stack = layout.stack(packed);
+  if (!any_x.defined() || any_x.dim() != 2) check_dimensions("input", any_x, 3);
+  Numbers sizes = any_x.sizes().vec();
+  sizes.back() = shape.input_size;
+  const Tensor x = kFloat.checked("input", any_x, sizes);
+  const Sequences sequences = batch_sizes ? packed_sequences(x, *batch_sizes, ranks)
+                                          : padded_sequences(x, lengths, batch_first);
+
+  Numbers state_sizes{shape.lstm_layers * shape.directions, sequences.count(), shape.size};
+  if (x.dim() == 2 && !batch_sizes) state_sizes.erase(state_sizes.begin() + 1);
+  const Tensor h = first_state("h_0", h_0, state_sizes), c = first_state("c_0", c_0, state_sizes);
+  sizes.back() = shape.width();
+  const Tensor y = kFloat.empty(sizes);
+  prefer_huge_pages(output<float>(y), y.numel() * sizeof(float));
+  if (!batch_sizes) zero_padding(sequences, shape.width(), output<float>(y));
+
+  const States states{output<float>(h), output<float>(c), shape.size, !h_0};
+  const StackCall call{
+      sequences, input<float>(x), nullptr, output<float>(y), states, sequences.count() * shape.size,
+      [] {}};
+  const int64_t weights = packed.numel() / sizeof(Word);  // or fewer, but each then takes less time
+  with_threads_at_hand((sequences.rows + 4) * weights, [&] { stack.run(call); });
+  return {y, h, c};
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
+  m.def("pack_stack(Tensor[] weights, Tensor[] biases, int[] layout) -> Tensor");
+  m.def("unpack_matrix(Tensor packed, int[] layout, int index) -> Tensor");
+  m.def(
+      "run_stack(Tensor x, Tensor? h_0, Tensor? c_0, Tensor packed, int[] layout, Tensor? lengths, "
+      "Tensor? batch_sizes, Tensor? unsorted_indices, bool batch_first) -> (Tensor, Tensor, "
+      "Tensor)");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(cover_fast_cpu, CPU, m) {
+  m.impl("pack_stack", TORCH_BOX(&pack_stack));
+  m.impl("unpack_matrix", TORCH_BOX(&unpack_matrix));
+  m.impl("run_stack", TORCH_BOX(&run_stack));
+}
+
+}  // namespace cover_fast::cpu
