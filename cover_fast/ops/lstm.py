@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cover_fast.ops import kernels
+from cover_fast.ops import kernels, reference
 from cover_fast.ops.arguments import check_one_device
 from cover_fast.ops.autograd import reference_gradients
 from cover_fast.ops.libraries import CPU
@@ -60,31 +60,14 @@ def _weights(lstm: nn.LSTM, layer: str) -> list[Tensor | None]:
     return [getattr(lstm, f"{name}_{layer}", None) for name in names]
 
 
-def reference(
-    x: Tensor,
-    h: Tensor | None,
-    c: Tensor | None,
-    weight_ih: Tensor,
-    weight_hh: Tensor,
-    bias_ih: Tensor | None,
-    bias_hh: Tensor | None,
-    *,
-    lengths: Tensor,
-    reverse: bool,
+def _in_reference(
+    x: Tensor, h: Tensor | None, c: Tensor | None, *weights: Any, lengths: Tensor, reverse: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """What the op `lstm_layer` computes: one direction's outputs, and its last h and c."""
-    zeros = x.new_zeros(len(lengths), weight_hh.size(1))
-    h, c = zeros if h is None else h, zeros if c is None else c
-    # A first step of no rows keeps the results attached to the inputs when there is no other.
-    steps = F.linear(x, weight_ih, bias_ih).split([0, *present(lengths).sum(1).tolist()])
-    outputs, way = [], -1 if reverse else 1
-    for sums in steps[::way]:
-        n = len(sums)
-        entry, forget, candidate, output = (sums + F.linear(h[:n], weight_hh, bias_hh)).chunk(4, 1)
-        cell = forget.sigmoid() * c[:n] + entry.sigmoid() * candidate.tanh()
-        outputs.append(output.sigmoid() * cell.tanh())
-        h, c = torch.cat([outputs[-1], h[n:]]), torch.cat([cell, c[n:]])
-    return torch.cat(outputs[::way]), h, c
+    """What the op `lstm_layer` computes."""
+    zeros = x.new_zeros(len(lengths), weights[1].size(1))
+    first = zeros if h is None else h, zeros if c is None else c
+    sizes = present(lengths).sum(1).tolist()
+    return reference.lstm_layer(x, sizes, *first, *weights, reverse=reverse)
 
 
 def _fake(x: Tensor, lengths: Tensor, *others: Any) -> Any:
@@ -115,7 +98,7 @@ def _backward(ctx: Any, *grads: Any) -> Any:
     gates, previous_c, x, lengths, h_0, c_0, *weights = ctx.saved_tensors
     needed = ctx.needs_input_grad
     if torch.is_grad_enabled():
-        run = partial(reference, lengths=lengths, reverse=ctx.reverse)
+        run = partial(_in_reference, lengths=lengths, reverse=ctx.reverse)
         grad_x, *others = reference_gradients(run, (x, h_0, c_0, *weights), grads[:3])
     else:
         inputs = gates, previous_c, x, lengths, h_0, *weights[:2]

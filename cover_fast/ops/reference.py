@@ -72,6 +72,33 @@ def additive_attention(
     return weights @ keep(values, mask), weights
 
 
+def lstm_layer(
+    x: Tensor,
+    sizes: Sequence[int],
+    h: Tensor,
+    c: Tensor,
+    weight_ih: Tensor,
+    weight_hh: Tensor,
+    bias_ih: Tensor | None = None,
+    bias_hh: Tensor | None = None,
+    *,
+    reverse: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One direction's outputs, and its last `h` and `c`. Step t has `sizes[t]` of the rows `x`."""
+    # A first step of no rows keeps the results attached to the inputs when there is no other.
+    steps = F.linear(x, weight_ih, bias_ih).split([0, *sizes])
+    way = -1 if reverse else 1
+    outputs = []
+    for sums in steps[::way]:
+        n = len(sums)
+        entry, forget, candidate, output = (sums + F.linear(h[:n], weight_hh, bias_hh)).chunk(4, 1)
+        cell = forget.sigmoid() * c[:n] + entry.sigmoid() * candidate.tanh()
+        outputs.append(output.sigmoid() * cell.tanh())
+        h = torch.cat([outputs[-1], h[n:]])
+        c = torch.cat([cell, c[n:]])
+    return torch.cat(outputs[::way]), h, c
+
+
 def lstm_cell(gates: Tensor, previous_c: Tensor, h: Tensor, c: Tensor) -> None:
     """Writes `h` and `c` [N, H], and overwrites the sums `gates` [N, 4H] with their activations."""
     entry, forget, candidate, output = gates.chunk(4, dim=1)

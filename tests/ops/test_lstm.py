@@ -10,7 +10,8 @@ from ops.harness import LAYOUTS, KernelLog, Target, assert_close, differentiate
 from torch.func import functional_call
 
 from cover_fast import CoveREncoder, _cpu, use_backend
-from cover_fast.ops import lstm
+from cover_fast.ops import reference
+from cover_fast.ops.packing import present
 
 OPS = torch.ops.cover_fast_cpu
 REFUSAL = ValueError, RuntimeError  # which of them depends on torch's version
@@ -165,7 +166,8 @@ each_op = pytest.mark.parametrize("op", ["lstm_layer", "lstm_layer_backward"])
 @pytest.mark.parametrize("reverse", [False, True])
 def test_the_op_is_its_reference(reverse):
     x, lengths, *others, _, _ = arguments("lstm_layer").values()
-    expected = lstm.reference(x, *others, lengths=lengths, reverse=reverse)
+    sizes = present(lengths).sum(1).tolist()
+    expected = reference.lstm_layer(x, sizes, *others, reverse=reverse)
     assert_close(OPS.lstm_layer(x, lengths, *others, reverse, False)[:3], expected)
 
 

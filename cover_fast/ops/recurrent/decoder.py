@@ -69,7 +69,7 @@ class _Decoder(FusedOp):
             for i, layer in enumerate(_triples(weights)):
                 if i > 0 and self.scales:
                     x = x * self.scales[i - 1][t]
-                h[i], c[i] = LstmWeights(*layer).step(x, h[i][:n], c[i][:n])
+                _, h[i], c[i] = reference.lstm_layer(x, [n], h[i][:n], c[i][:n], *layer)
                 x = h[i]
             tops.append(h[-1])
             contexts.append(context[:, 0])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cover_fast.ops import reference
 from cover_fast.ops.recurrent.function import FusedOp, Tensors
 from cover_fast.ops.recurrent.primitives import Primitives
 
@@ -18,10 +19,6 @@ class LstmWeights(NamedTuple):
     input: Tensor  # [4H, I]
     hidden: Tensor  # [4H, H]
     bias: Tensor  # [4H], the sum of torch's two
-
-    def step(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        no_bias = torch.zeros_like(self.bias)
-        return torch.lstm_cell(x, (h, c), self.input, self.hidden, self.bias, no_bias)
 
 
 def lstm_layer(
@@ -122,12 +119,9 @@ class _Layer(FusedOp):
     sizes: list[int]
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        x, h, c, *weights = inputs
-        outputs = []
-        for step in x.split(self.sizes):
-            h, c = LstmWeights(*weights).step(step, h[: len(step)], c[: len(step)])
-            outputs.append(h)
-        return (torch.cat(outputs),)
+        x, *others = inputs
+        outputs, _, _ = reference.lstm_layer(x, self.sizes, *others)
+        return (outputs,)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensors, Tensors]:
         x, h_0, c_0, input_weight, hidden, bias = inputs
