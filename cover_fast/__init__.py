@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from cover_fast.decoding.hypothesis import Hypothesis
     from cover_fast.evaluation.attention import attention_spread, plot_attention
     from cover_fast.evaluation.scores import evaluate
+    from cover_fast.frozen.freezing import freeze
     from cover_fast.model.attention import AdditiveAttention
     from cover_fast.model.conv import ConvStack
     from cover_fast.model.encoder import CoveREncoder
+    from cover_fast.model.lstm import LSTM
     from cover_fast.model.seq2seq import Seq2Seq
     from cover_fast.store import load_model, save_model
     from cover_fast.store.shortlist import Shortlist
+    from cover_fast.swapping import accelerate, restore
     from cover_fast.training.config import TrainingConfig
     from cover_fast.training.run import train
     from cover_fast.translation.translator import Translation, Translator
@@ -30,20 +33,25 @@ _LAZY = {
     "CoveREncoder": "model.encoder",
     "Engine": "decoding.engine",
     "Hypothesis": "decoding.hypothesis",
+    "LSTM": "model.lstm",
     "Seq2Seq": "model.seq2seq",
     "Shortlist": "store.shortlist",
     "TrainingConfig": "training.config",
     "Translation": "translation.translator",
     "Translator": "translation.translator",
+    "accelerate": "swapping",
     "attention_spread": "evaluation.attention",
     "evaluate": "evaluation.scores",
+    "freeze": "frozen.freezing",
     "load_model": "store",
     "plot_attention": "evaluation.attention",
+    "restore": "swapping",
     "save_model": "store",
     "train": "training.run",
 }
 
 __all__ = [
+    "LSTM",
     "AdditiveAttention",
     "ConvStack",
     "CoveREncoder",
@@ -56,11 +64,14 @@ __all__ = [
     "Translation",
     "Translator",
     "__version__",
+    "accelerate",
     "attention_spread",
     "evaluate",
+    "freeze",
     "load_model",
     "ops",
     "plot_attention",
+    "restore",
     "save_model",
     "train",
     "use_backend",

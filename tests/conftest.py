@@ -37,3 +37,9 @@ def device(request):
     """The CPU, and a GPU where there is one, with TF32 off so that float32 means float32."""
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield torch.device(request.param)
+
+
+@pytest.fixture
+def first_export():
+    """Torch leaves an LSTM's length free only in a process's first export, for `nn.LSTM` too."""
+    torch.ops.aten.lstm.input._dispatch_cache.clear()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from cover_fast import ops
 from cover_fast.config import check_activation
+from cover_fast.ops import reference
 from cover_fast.ops.conv import packed_conv_stack
 
 
@@ -51,19 +52,40 @@ class Convolutions(nn.ModuleList):
             bias = math.log(3e-6 / len(self)) if activation == "sigmoid" else 0
             nn.init.constant_(conv.bias, bias)
 
-    def forward(self, x: Tensor, lengths: Any, activation: str, *, packed: bool = False) -> Tensor:
+    def forward(
+        self, x: Tensor, lengths: Tensor | None, activation: str, causal: bool = False
+    ) -> Tensor:
+        """On a padded batch [B, T, C]."""
+        if not torch.jit.is_scripting():
+            weights, biases = self._weights(x)
+            return ops.conv_stack(
+                x,
+                weights,
+                biases,
+                lengths,
+                activation=activation,
+                causal=causal,
+                backend=self.backend,
+            )
+        for conv in self:
+            weight, bias = conv.weight, conv.bias
+            assert isinstance(weight, Tensor)
+            assert isinstance(bias, Tensor)
+            x = reference.conv_layer(x, weight, bias, lengths, activation, causal)
+        return x
+
+    def on_rows(self, x: Tensor, lengths: Tensor, activation: str, causal: bool) -> Tensor:
+        """On the CPU kernel's packed rows [N, C]."""
+        return packed_conv_stack(x, *self._weights(x), lengths, activation, causal=causal)
+
+    def _weights(self, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         convs: list[Any] = list(self)
         for conv in convs:
             # Pruning and the older weight norms keep a plain tensor, which a hook makes anew before
             # each call of the module. A call on no sentences runs that hook.
             if "weight" in conv.__dict__ or "bias" in conv.__dict__:
-                conv(x.new_empty(0, conv.in_channels, 1))
-        weights, biases = [conv.weight for conv in convs], [conv.bias for conv in convs]
-        if packed:
-            return packed_conv_stack(x, weights, biases, lengths, activation)
-        return ops.conv_stack(
-            x, weights, biases, lengths, activation=activation, backend=self.backend
-        )
+                conv(like.new_empty(0, conv.in_channels, 1))
+        return [conv.weight for conv in convs], [conv.bias for conv in convs]
 
 
 class ConvStack(nn.Module):
@@ -71,7 +93,10 @@ class ConvStack(nn.Module):
 
     `forward(x, lengths=None)` takes `x` [B, T, channels] and `lengths` [B], and returns
     [B, T, channels] with zeros past each length. `activation` is `relu`, `tanh` or `sigmoid`.
+    With `causal`, all padding is on the left, so that no output depends on a later input.
     """
+
+    causal = False  # for older pickles, which lack it
 
     def __init__(
         self,
@@ -80,11 +105,13 @@ class ConvStack(nn.Module):
         *,
         kernel_size: int = 3,
         activation: str = "relu",
+        causal: bool = False,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         self.activation = activation
+        self.causal = causal
         self.convs = Convolutions.build(
             channels, num_layers, kernel_size, activation, device=device, dtype=dtype
         )
@@ -93,7 +120,11 @@ class ConvStack(nn.Module):
         self.convs.reset_parameters()
 
     def forward(self, x: Tensor, lengths: Tensor | Sequence[int] | None = None) -> Tensor:
-        return self.convs(x, lengths, self.activation)
+        return self.convs(x, lengths, self.activation, self.causal)
 
     def extra_repr(self) -> str:
-        return f"activation={self.activation}"
+        return describe(self.activation, self.causal)
+
+
+def describe(activation: str, causal: bool) -> str:
+    return f"activation={activation}, causal=True" if causal else f"activation={activation}"

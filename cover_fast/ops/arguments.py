@@ -29,6 +29,11 @@ def check_mask(mask: Tensor, memory: Tensor) -> None:
         raise ValueError(f"mask must be on {memory.device}, got {mask.device}")
 
 
+def check_state(hx: tuple[Tensor, Tensor]) -> None:
+    if len(hx) != 2 or not (isinstance(hx[0], Tensor) and isinstance(hx[1], Tensor)):
+        raise TypeError(f"hx must be a pair of tensors (h_0, c_0), got {type(hx).__name__}")
+
+
 def check_one_device(*tensors: Tensor | None) -> None:
     """For fake-tensor rules, which a meta tensor among real ones reaches in a kernel's place."""
     devices = sorted({str(tensor.device) for tensor in tensors if tensor is not None})
@@ -80,17 +85,23 @@ _library.impl("lengths_within", _within, "CPU")
 _library.impl("lengths_within", lambda lengths, _: torch.empty_like(lengths), "Meta")
 
 
+def integer_lengths(lengths: Tensor | Sequence[int]) -> Tensor:
+    """`lengths` as int64, on their own device."""
+    if not isinstance(lengths, Tensor):
+        lengths = torch.tensor(lengths, dtype=None if len(lengths) else torch.int64, device="cpu")
+    if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
+        raise ValueError(f"lengths must have an integer dtype, got {lengths.dtype}")
+    return lengths.long()
+
+
 def checked_lengths(lengths: Tensor | Sequence[int], batch: int, steps: int) -> Tensor:
     """`lengths` as int64 [batch], on their own device, each within 0..steps.
 
     On the CPU a length out of range is an error. Elsewhere it is clamped, since to look at it would
     be to wait for the device.
     """
-    if not isinstance(lengths, Tensor):
-        lengths = torch.tensor(lengths, dtype=None if len(lengths) else torch.int64, device="cpu")
+    lengths = integer_lengths(lengths)
     check_shape("lengths", lengths, batch)
-    if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
-        raise ValueError(f"lengths must have an integer dtype, got {lengths.dtype}")
     if lengths.device.type != "cpu" or is_exporting():
-        return lengths.long().clamp(0, steps)
-    return torch.ops.cover_fast.lengths_within(lengths.long(), steps)
+        return lengths.clamp(0, steps)
+    return torch.ops.cover_fast.lengths_within(lengths, steps)

@@ -70,9 +70,10 @@ def _register(counter: ModuleType) -> None:
 
 
 class _AfterImport:
-    """Registers the formulas once someone imports torch's counter.
+    """Registers the formulas once someone imports torch's counter, and then leaves `sys.meta_path`.
 
-    To import it here would import Triton, which is slow, and which reads its settings then.
+    A counter copies the formulas when it is made, so the first call of an op would be too late. To
+    import it here would import Triton, which is slow, and which reads its settings then.
     """
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -84,6 +85,7 @@ class _AfterImport:
         def execute_and_register(module: ModuleType) -> None:
             execute(module)
             _register(module)
+            sys.meta_path.remove(self)
 
         spec.loader.exec_module = execute_and_register
         return spec

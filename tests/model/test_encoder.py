@@ -305,3 +305,16 @@ def test_weights_that_are_computed_before_each_call(wrap):
 def test_an_input_of_the_wrong_dtype_is_named(lengths):
     with pytest.raises(ValueError, match=r"input must be torch\.float32 like the weights, got"):
         CoveREncoder(4, 6)(torch.ones(5, 2, 4).double(), lengths=lengths)
+
+
+@pytest.mark.parametrize("huge", [3e38, -3e38])
+def test_one_huge_input_leaves_the_gradients_right(huge):
+    layer, x = CoveREncoder(4, 6, conv_layers=0), torch.randn(5, 2, 4)
+    x[2, 0, 1] = huge
+    with use_backend("fused"):
+        actual = torch.autograd.grad(layer(x)[0].sum(), list(layer.parameters()))
+    with use_backend("reference"):
+        expected = torch.autograd.grad(
+            layer.double()(x.double())[0].sum(), list(layer.parameters())
+        )
+    assert_close(actual, expected)

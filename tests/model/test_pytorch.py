@@ -223,6 +223,7 @@ numpy.savez("outputs.npz", *session.run(None, dict(numpy.load("inputs.npz"))))
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("first_export")
 @each_exportable
 @pytest.mark.parametrize("dynamo", [True, False], ids=["export", "torchscript"])
 def test_onnx_runtime_gives_the_same_without_cover_fast(name, dynamo, tmp_path, monkeypatch):

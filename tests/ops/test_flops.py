@@ -60,3 +60,14 @@ print(counter.get_total_flops())
     had_triton, flops = result.stdout.split()
     assert flops == "120"
     assert first or had_triton == "False"
+
+
+@pytest.mark.slow
+def test_the_import_hook_goes_once_it_has_served():
+    script = """
+import sys, torch
+before = list(sys.meta_path)
+import cover_fast.ops, torch.utils.flop_counter
+print([type(x).__module__ for x in sys.meta_path if x not in before])
+"""
+    assert run_python("-c", script).stdout == "[]\n"

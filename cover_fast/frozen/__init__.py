@@ -1,0 +1,1 @@
+"""Layers for inference on the CPU, whose weights are packed once."""

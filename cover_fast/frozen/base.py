@@ -1,0 +1,143 @@
+"""What all frozen layers share: their packed weights, and the way to and from the stored form."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cover_fast.frozen import stored
+from cover_fast.frozen.stack import Design, Matrix
+from cover_fast.ops.libraries import CPU
+
+_LARGEST_HALF = torch.finfo(torch.float16).max
+
+
+class FrozenLayer(nn.Module):
+    """Holds its matrices only in the layout of this processor's kernels.
+
+    Args:
+        weights: float32 weights and biases, by their names in the original's state dict.
+        dtype: of the original, and so of this layer's inputs and outputs.
+    """
+
+    _like: Tensor  # empty; it follows `.to(dtype)` as the original's weights would
+
+    def __init__(self, design: Design, weights: Mapping[str, Tensor], dtype: torch.dtype) -> None:
+        super().__init__()
+        self._design = design
+        self.register_buffer("_like", torch.empty(0, dtype=dtype, device="cpu"), persistent=False)
+        self._pack(weights)
+
+    @property
+    def precision(self) -> str:
+        return self._design.precision
+
+    def _pack(self, weights: Mapping[str, Tensor]) -> None:
+        check_kernels()
+        matrices = self._design.matrices()
+        sums = [_checked_bias(matrix, weights) for matrix in matrices]
+        rows = [weights[matrix.name].flatten(1) for matrix in matrices]
+        layout = list(self._design.layout())
+        self._packed: Tensor = CPU.ops.pack_stack(rows, sums, layout)
+        self._layout = layout
+        self._biases = {name: weights[name].clone() for m in matrices for name in m.biases}
+
+    def _weight(self, name: str) -> Tensor:
+        """A float32 copy of one weight or bias, as it was rounded."""
+        if name in self._biases:
+            return self._biases[name].clone()
+        index = [matrix.name for matrix in self._design.matrices()].index(name)
+        rows = CPU.ops.unpack_matrix(self._packed, self._layout, index)
+        return rows.view(self._design.shapes()[name])
+
+    def _as_float32(self, name: str, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{name} must be a tensor, got {type(x).__name__}")
+        if not x.is_cpu:
+            raise ValueError(
+                f"a frozen layer runs on the CPU, but {name} is on {x.device}: keep the model and "
+                "its inputs on the CPU, or use the original model there"
+            )
+        autocast = x.is_floating_point() and torch.is_autocast_enabled("cpu")
+        if x.dtype != self._like.dtype and not autocast:
+            raise ValueError(f"{name} must be {self._like.dtype} like the layer, got {x.dtype}")
+        return x if x.dtype == torch.float32 else x.float()
+
+    def _as_own_dtype(self, *results: Tensor) -> tuple[Tensor, ...]:
+        dtype = self._like.dtype
+        return results if dtype == torch.float32 else tuple(x.to(dtype) for x in results)
+
+    def _to_stored(self) -> dict[str, Tensor]:
+        weights = {name: self._weight(name) for name in self._design.shapes()}
+        return stored.to_stored(self._design, weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        del state["_packed"], state["_layout"], state["_biases"]
+        state["_design"] = self._design._asdict()
+        state["_stored"] = self._to_stored()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        tensors = state.pop("_stored")
+        stored.check_version(tensors[stored.VERSION_KEY])
+        super().__setstate__(state | {"_design": Design(**state["_design"])})
+        self._pack(stored.from_stored(self._design, tensors))
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({prefix + name: x for name, x in self._to_stored().items()})
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Takes all of its weights, or none."""
+        keys = {name: prefix + name for name in stored.entries(self._design)}
+        others = {key: x for key, x in state_dict.items() if key not in keys.values()}
+        super()._load_from_state_dict(
+            others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        tensors = {name: state_dict[key] for name, key in keys.items() if key in state_dict}
+        missing_keys += [key for name, key in keys.items() if name not in tensors]
+        if not tensors:
+            return
+        try:
+            self._pack(self._checked(tensors))
+        except ValueError as error:
+            error_msgs.append(f"cannot load the frozen layer {prefix.rstrip('.')}: {error}")
+
+    def _checked(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        if stored.VERSION_KEY not in tensors:
+            raise ValueError("the weights are not frozen; load them into the original, then freeze")
+        stored.check_version(tensors[stored.VERSION_KEY])
+        if lacking := [name for name in stored.entries(self._design) if name not in tensors]:
+            raise ValueError(f"it is frozen in {self.precision}, and so needs {lacking[0]}")
+        return stored.from_stored(self._design, tensors)
+
+
+def check_kernels() -> None:
+    if CPU.problem:
+        raise RuntimeError(f"frozen layers need the CPU kernels, but {CPU.problem}")
+
+
+def _checked_bias(matrix: Matrix, weights: Mapping[str, Tensor]) -> Tensor:
+    """The sum of a matrix's biases, once all are known to fit its precision."""
+    bias = weights[matrix.name].new_zeros(matrix.shape[0])
+    for name in matrix.biases:
+        bias += weights[name]
+    for name, x in (matrix.name, weights[matrix.name]), (" + ".join(matrix.biases), bias):
+        least, most = x.aminmax()
+        if not (least.isfinite() and most.isfinite()):
+            raise ValueError(f"{name} holds NaN or infinity")
+        largest = max(-float(least), float(most))
+        if matrix.precision == "float16" and largest > _LARGEST_HALF:
+            raise ValueError(f"{name} reaches {largest:g}, which float16 cannot hold; use float32")
+    return bias

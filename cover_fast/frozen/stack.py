@@ -1,0 +1,153 @@
+"""The native stack of LSTM layers and convolutions: its description, and its op's rules."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cover_fast.config import ACTIVATIONS
+from cover_fast.ops.libraries import CPU
+
+PRECISIONS = "float32", "float16", "int8"
+
+
+class Matrix(NamedTuple):
+    name: str  # in a state dict
+    shape: tuple[int, ...]
+    precision: str
+    biases: tuple[str, ...]  # the names of those that are added to its product
+
+
+class Design(NamedTuple):
+    """What a stack computes, on any processor. Convolutions alone have no `lstm_layers`."""
+
+    precision: str
+    input_size: int
+    size: int
+    lstm_layers: int = 0
+    directions: int = 1
+    bias: bool = True  # of the LSTM
+    conv_layers: int = 0
+    kernel_size: int = 1
+    activation: str = "relu"
+    causal: bool = False
+
+    def matrices(self) -> list[Matrix]:
+        """In the order of the native stack, and in the precisions that it gives them."""
+        unbounded = "float16" if self.precision == "int8" else self.precision
+        width, gates = self.directions * self.size, 4 * self.size
+        found = []
+        for layer in range(self.lstm_layers):
+            depth, precision = (width, self.precision) if layer else (self.input_size, unbounded)
+            for end in (f"l{layer}", f"l{layer}_reverse")[: self.directions]:
+                biases = (f"bias_ih_{end}", f"bias_hh_{end}") if self.bias else ()
+                found.append(Matrix(f"weight_ih_{end}", (gates, depth), precision, biases))
+                found.append(Matrix(f"weight_hh_{end}", (gates, self.size), self.precision, ()))
+        shape = width, width, self.kernel_size
+        precision = self.precision if self.lstm_layers else unbounded
+        for i in range(self.conv_layers):
+            found.append(Matrix(f"convs.{i}.weight", shape, precision, (f"convs.{i}.bias",)))
+        return found
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of all weights and biases, by name."""
+        found = {}
+        for matrix in self.matrices():
+            found[matrix.name] = matrix.shape
+            found.update(dict.fromkeys(matrix.biases, matrix.shape[:1]))
+        return found
+
+    def layout(self) -> "Layout":
+        """For the instruction set that is now in use."""
+        from cover_fast import _cpu
+
+        return Layout(
+            _cpu.supported_isas().index(_cpu.active_isa()),
+            PRECISIONS.index(self.precision),
+            self.input_size,
+            self.size,
+            self.lstm_layers,
+            self.directions,
+            self.conv_layers,
+            self.kernel_size,
+            ACTIVATIONS.index(self.activation),
+            int(self.causal),
+        )
+
+
+class Layout(NamedTuple):
+    """How the ops of csrc/ops/frozen_ops.cpp read packed weights. It holds in this process only."""
+
+    instruction_set: int
+    precision: int
+    input_size: int
+    size: int
+    lstm_layers: int
+    directions: int
+    conv_layers: int
+    kernel_size: int
+    activation: int
+    causal: int
+
+
+def run_stack(x: Tensor, h: Tensor | None, c: Tensor | None, *others: Any) -> tuple[Tensor, ...]:
+    """The op, which gives the output and the last h and c. A gradient through it is an error."""
+    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, h, c)):
+        return _WithoutGradient.apply(x, h, c, *others)
+    return CPU.ops.run_stack.default(x, h, c, *others)
+
+
+class _WithoutGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, h: Tensor | None, c: Tensor | None, *others: Any) -> Any:
+        ctx.shapes = [None if t is None else t.shape for t in (x, h, c)] + [None] * len(others)
+        return CPU.ops.run_stack.default(x, h, c, *others)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        refuse = torch.ops.cover_fast.refuse_gradient
+        return tuple(None if shape is None else refuse(grads[0], shape) for shape in ctx.shapes)
+
+
+def _refuse_gradient(_grad: Tensor, _shape: list[int]) -> Tensor:
+    raise RuntimeError(
+        "a frozen layer has no backward pass: train the original model and freeze it again, or "
+        "detach this layer's output to train only what comes after it"
+    )
+
+
+# The refusal is an op, since torch.compile traces a backward pass that may never be run.
+_library = torch.library.Library("cover_fast", "FRAGMENT")
+_library.define("refuse_gradient(Tensor grad, SymInt[] shape) -> Tensor")
+_library.impl("refuse_gradient", _refuse_gradient, "CPU")
+_library.impl("refuse_gradient", lambda grad, shape: grad.new_empty(shape), "Meta")
+
+
+def _fake(
+    x: Tensor,
+    h: Tensor | None,
+    _c: Tensor | None,
+    _packed: Tensor,
+    numbers: list[int],
+    _lengths: Tensor | None,
+    batch_sizes: Tensor | None,
+    unsorted_indices: Tensor | None,
+    batch_first: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    layout = Layout(*numbers)
+    batch: Any
+    if h is not None:
+        batch = h.shape[1:-1]
+    elif batch_sizes is None:
+        batch = x.shape[: x.dim() - 2] if batch_first else x.shape[1:-1]
+    elif unsorted_indices is not None:
+        batch = unsorted_indices.shape
+    else:
+        batch = (torch.library.get_ctx().new_dynamic_size(),)
+    state = layout.lstm_layers * layout.directions, *batch, layout.size
+    y = x.new_empty(*x.shape[:-1], layout.directions * layout.size)
+    return y, x.new_empty(state), x.new_empty(state)
+
+
+if not CPU.problem:
+    torch.library.register_fake(CPU.ops.run_stack.default, _fake)

@@ -1,0 +1,66 @@
+"""The form in which a frozen layer's weights are stored, which is the same on every processor.
+
+docs/formats.md describes it. Rounding weights that are already rounded changes nothing, so a layer
+gives the same results after any number of saves.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from cover_fast.frozen.stack import Design
+
+VERSION_KEY, VERSION = "frozen_format", 1
+
+_SCALE = "_scale"
+_DTYPES = {"float32": torch.float32, "float16": torch.float16, "int8": torch.int8}
+
+
+def entries(design: Design) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
+    """The dtype and shape of all that is stored."""
+    found = {name: (torch.float32, shape) for name, shape in design.shapes().items()}
+    for matrix in design.matrices():
+        found[matrix.name] = _DTYPES[matrix.precision], matrix.shape
+        if matrix.precision == "int8":
+            found[matrix.name + _SCALE] = torch.float32, matrix.shape[:1]
+    return found | {VERSION_KEY: (torch.int64, ())}
+
+
+def to_stored(design: Design, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """From float32 weights and biases."""
+    stored = {name: weights[name] for name in design.shapes()}
+    for matrix in design.matrices():
+        weight = weights[matrix.name]
+        if matrix.precision == "int8":
+            rows = weight.flatten(1)
+            scale = rows.abs().amax(1).clamp(min=1e-30) / 127
+            weight = (rows / scale[:, None]).round().view_as(weight)
+            stored[matrix.name + _SCALE] = scale
+        stored[matrix.name] = weight.to(_DTYPES[matrix.precision])
+    stored[VERSION_KEY] = torch.tensor(VERSION, device="cpu")
+    return stored
+
+
+def from_stored(design: Design, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Back to float32. What does not fit the design is a `ValueError`."""
+    for name, (dtype, shape) in entries(design).items():
+        if (stored[name].dtype, stored[name].shape) != (dtype, shape):
+            raise ValueError(
+                f"{name} must be {dtype} {list(shape)} in a layer that is frozen in "
+                f"{design.precision}, got {stored[name].dtype} {list(stored[name].shape)}"
+            )
+    weights = {name: stored[name].cpu().float() for name in design.shapes()}
+    for matrix in design.matrices():
+        if matrix.precision == "int8":
+            scale = stored[matrix.name + _SCALE].cpu()
+            weights[matrix.name].flatten(1).mul_(scale[:, None])
+    return weights
+
+
+def check_version(version: Tensor) -> None:
+    if int(version) != VERSION:
+        raise ValueError(
+            f"this frozen layer is stored in format {int(version)}, and this release reads format "
+            f"{VERSION}: upgrade cover_fast, or freeze the original model again"
+        )
