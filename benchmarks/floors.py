@@ -22,7 +22,8 @@ from cover_fast.experiments.paper import (
 from cover_fast.experiments.timing import Work, seconds
 
 _DEPTH, _BEYOND_CACHES = 1024, 256_000_000
-_BYTES = {"float32": 4, "int8": 1, "int4": 0.5 + 4 / 128}  # a weight, with its share of a scale
+# Of a weight, with its share of a scale.
+_BYTES = {"float32": 4, "float16": 2, "int8": 1, "int4": 0.5 + 4 / 128}
 
 
 class Stage(NamedTuple):
@@ -48,6 +49,8 @@ def bandwidth(size: int) -> float:
 @functools.cache
 def peak_rate(precision: str) -> float:
     """Operations a second, a multiplication and an addition being two."""
+    if precision == "float16":  # whose weights are widened before they are multiplied
+        return peak_rate("float32")
     x, weights = torch.ones(192, _DEPTH), torch.ones(8192, _DEPTH)
     layer, threads = _engine.Linear(weights.numpy(), None, precision), torch.get_num_threads()
     a, b = (x, weights.T) if precision == "float32" else (x.char(), weights.char().T)

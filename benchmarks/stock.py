@@ -35,9 +35,10 @@ def attention(
 
 
 def plain_lstm(ours: nn.LSTM) -> nn.LSTM:
-    """An `nn.LSTM` with the very weights of a one-directional `CoveREncoder`."""
+    """An `nn.LSTM` with the very weights of one of ours."""
     sizes = ours.input_size, ours.hidden_size, ours.num_layers
-    lstm = nn.LSTM(*sizes, batch_first=True, dropout=ours.dropout, device="meta")
+    options = {"dropout": ours.dropout, "bidirectional": ours.bidirectional}
+    lstm = nn.LSTM(*sizes, batch_first=True, device="meta", **options)
     for name, parameter in ours.named_parameters(recurse=False):
         setattr(lstm, name, parameter)
     lstm.flatten_parameters()

@@ -17,7 +17,7 @@ from cover_fast.experiments.timing import seconds
 
 # How far a best hypothesis's log-probability may lie from stock's, and for the lower precisions
 # how far it must: otherwise float32 has run in their place.
-ERRORS = {"float32": (0, 1e-4), "int8": (1e-6, 3e-2), "int4": (1e-4, 1e-1)}
+ERRORS = {"float32": (0, 1e-4), "float16": (1e-8, 2e-3), "int8": (1e-6, 3e-2), "int4": (1e-4, 1e-1)}
 
 
 @pytest.fixture(scope="module")

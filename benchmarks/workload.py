@@ -13,6 +13,7 @@ Search = Callable[[Sources], Any]
 # A precision, and whether there is a shortlist.
 MODES = {
     "float32": ("float32", False),
+    "float16": ("float16", False),
     "int8": ("int8", False),
     "int4": ("int4", False),
     "int8, shortlist": ("int8", True),
