@@ -59,7 +59,7 @@ device = click.option("--device", default="cpu", show_default=True, help="cpu, c
 precision = click.option(
     "--precision",
     metavar="NAME",
-    help="float32; int8 or int4 on the CPU; bfloat16 or float16 on a GPU.",
+    help="float32 or float16; int8 or int4 on the CPU; bfloat16 on a GPU.",
 )
 threads = click.option(
     "--threads",

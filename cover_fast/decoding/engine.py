@@ -29,8 +29,8 @@ class Engine:
     Args:
         model: the model to copy; or a list of models with the same vocabularies, whose
             probabilities are averaged.
-        precision: `float32`; on the CPU also `int8` or `int4`, and on a GPU `bfloat16` or
-            `float16`.
+        precision: `float32` or `float16`; on the CPU also `int8` or `int4`, and on a GPU
+            `bfloat16`.
         shortlist: narrows the tokens that a search chooses among. Scores do not use it.
         threads: how many the native CPU engine uses. By default it follows torch's setting if
             torch is imported, and otherwise `OMP_NUM_THREADS` or the cores that it may use.

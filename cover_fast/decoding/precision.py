@@ -12,7 +12,7 @@ PRECISIONS = {
     "int8": ("cpu",),
     "int4": ("cpu",),
     "bfloat16": ("gpu",),
-    "float16": ("gpu",),
+    "float16": ("cpu", "gpu"),
 }
 FAST_MARGIN = 2.0
 

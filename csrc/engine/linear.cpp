@@ -1,7 +1,5 @@
 #include "engine/linear.h"
 
-#include <stdexcept>
-
 namespace cover_fast::cpu::engine {
 namespace {
 
@@ -9,35 +7,16 @@ namespace {
 // if it is long enough for another thread's help to be worth asking for.
 constexpr int64_t kCachedWords = 1 << 17, kLongWork = 1 << 21, kPieces = 16;
 
-int64_t blocks_of(int64_t outputs) { return ceil_div(outputs, kWidestPanel); }
-
-// Calls body(row, weights) for the rows from `begin` to `end`.
-template <class Body>
-void read_rows(const Affine& layer, int64_t begin, int64_t end, const Body& body) {
-  Floats weights(layer.depth);
-  for (int64_t row = begin; row < end; ++row) {
-    layer.read(row, 0, layer.depth, weights.data());
-    body(row, weights.data());
-  }
-}
-
-void encode_rows(const Products& products, const Affine& layer, int64_t begin, int64_t end,
-                 Word* out) {
-  if (layer.depth > products.max_depth) {
-    throw std::invalid_argument("the model is too wide for this precision");
-  }
-  read_rows(layer, begin, end, [&](int64_t row, const float* weights) {
-    products.encode_weights(weights, layer.depth, layer.bias.empty() ? 0 : layer.bias[row],
-                            out + (row - begin) * products.weight_words(layer.depth));
-  });
-}
-
 }  // namespace
 
 Inputs::Inputs(const Products& products, const Affine& matrix)
     : Inputs(products, matrix.depth, matrix.outputs) {
   parallel_for(matrix.outputs, depth_, [&](int64_t begin, int64_t end) {
-    read_rows(matrix, begin, end, [&](int64_t row, const float* values) { set(row, values); });
+    Floats values(depth_);
+    for (int64_t row = begin; row < end; ++row) {
+      matrix.read(row, 0, depth_, values.data());
+      set(row, values.data());
+    }
   });
 }
 
@@ -51,41 +30,33 @@ Rows::Rows(const Products& products, const Affine& layer)
 }
 
 Linear::Linear(const Products& products, int64_t outputs, int64_t depth)
-    : products_(&products),
-      outputs_(outputs),
-      depth_(depth),
-      packed_(round_up(outputs, kWidestPanel), products.weight_words(depth), Pages::kHuge) {}
+    : packed_{&products, outputs, depth}, memory_(packed_.words(), Pages::kHuge) {
+  packed_.data = memory_.data();
+}
 
 Linear::Linear(const Products& products, const Affine& layer)
     : Linear(products, layer.outputs, layer.depth) {
-  parallel_for(blocks_of(outputs_), kWidestPanel * depth_, [&](int64_t begin, int64_t end) {
-    const Table<Word> encoded(kWidestPanel, packed_.width());
-    const Word* rows[kWidestPanel];
-    for (int64_t i = 0; i < kWidestPanel; ++i) rows[i] = encoded[i];
-    for (int64_t first = begin * kWidestPanel; first < end * kWidestPanel; first += kWidestPanel) {
-      const int64_t count = std::min(kWidestPanel, outputs_ - first);
-      encode_rows(products, layer, first, first + count, encoded[0]);
-      products.pack(rows, count, packed_.width(), packed_[first]);
-    }
-  });
+  packed_.pack(layer);
 }
 
 Linear::Linear(const Rows& rows, const Ids& chosen)
     : Linear(*rows.products_, chosen.size(), rows.depth_) {
-  for_each(blocks_of(outputs_), kWidestPanel * packed_.width(), [&](int64_t block) {
-    const int64_t first = block * kWidestPanel, count = std::min(kWidestPanel, outputs_ - first);
+  const int64_t words = packed_.row_words();
+  for_each(packed_.blocks(), packed_.block_words(), [&](int64_t block) {
+    const int64_t first = block * kWidestPanel, count = std::min(kWidestPanel, outputs() - first);
     const Word* some[kWidestPanel];
     for (int64_t i = 0; i < count; ++i) {
       some[i] = rows.words_[chosen[first + i]];
-      for (int64_t k = 0; k < packed_.width(); k += 16) __builtin_prefetch(some[i] + k, 0, 2);
+      for (int64_t k = 0; k < words; k += 16) __builtin_prefetch(some[i] + k, 0, 2);
     }
-    products_->pack(some, count, packed_.width(), packed_[first]);
+    products().pack(some, count, words, packed_.block(block));
   });
 }
 
 void Linear::apply_columns(const Word* inputs, int64_t rows, int64_t first, int64_t count,
                            Target out) const {
-  if (rows > 0 && count > 0) products_->multiply(inputs, rows, depth_, packed_[first], count, out);
+  if (rows == 0 || count == 0) return;
+  products().multiply(inputs, rows, depth(), packed_.block(first / kWidestPanel), count, out);
 }
 
 void Linear::apply(const Word* inputs, int64_t rows, Target out) const {
@@ -94,7 +65,7 @@ void Linear::apply(const Word* inputs, int64_t rows, Target out) const {
 }
 
 Table<float> Linear::apply(const Inputs& inputs, int64_t rows) const {
-  Table<float> y(rows, outputs_, Pages::kHuge);
+  Table<float> y(rows, outputs(), Pages::kHuge);
   apply(inputs[0], rows, into(y));
   return y;
 }
@@ -103,18 +74,15 @@ void multiply(const Product* products, int64_t count) {
   const int64_t shares = thread_count();
   int64_t cost = 0, words = 0;
   for (int64_t i = 0; i < count; ++i) {
-    cost += products[i].layer->words() * products[i].rows;
-    words += products[i].rows ? products[i].layer->words() : 0;
+    cost += products[i].layer->packed().words() * products[i].rows;
+    words += products[i].rows ? products[i].layer->packed().words() : 0;
   }
   const auto take = [&](const Product& product, int64_t share, int64_t piece, int64_t pieces) {
-    const auto& [layer, inputs, rows, out, backwards] = product;
-    const int64_t blocks = blocks_of(layer->outputs()), start = blocks * share / shares;
-    const int64_t size = blocks * (share + 1) / shares - start;
-    const int64_t at = backwards ? pieces - 1 - piece : piece;
-    const int64_t first = (start + size * at / pieces) * kWidestPanel;
-    const int64_t last =
-        std::min((start + size * (at + 1) / pieces) * kWidestPanel, layer->outputs());
-    layer->apply_columns(inputs, rows, first, last - first, out.at(0, first));
+    const Packed& packed = product.layer->packed();
+    const int64_t start = packed.blocks() * share / shares;
+    const int64_t size = packed.blocks() * (share + 1) / shares - start;
+    const int64_t begin = start + size * piece / pieces, end = start + size * (piece + 1) / pieces;
+    packed.multiply(product.inputs, product.rows, begin, end, product.out);
   };
   if (words / shares < kCachedWords && (shares == 1 || cost / shares < kLongWork)) {
     for_each(shares, 2 * cost / shares, [&](int64_t share) {

@@ -4,7 +4,7 @@
 #include "engine/array.h"
 #include "engine/pool.h"
 #include "engine/weights.h"
-#include "kernels/products.h"
+#include "layers/packed.h"
 
 namespace cover_fast::cpu::engine {
 
@@ -58,10 +58,10 @@ class Linear {
   // The layer of the outputs `chosen` alone.
   Linear(const Rows& rows, const Ids& chosen);
 
-  const Products& products() const { return *products_; }
-  int64_t outputs() const { return outputs_; }
-  int64_t depth() const { return depth_; }
-  int64_t words() const { return outputs_ * packed_.width(); }
+  const Products& products() const { return *packed_.products; }
+  const Packed& packed() const { return packed_; }
+  int64_t outputs() const { return packed_.outputs; }
+  int64_t depth() const { return packed_.depth; }
 
   void apply(const Word* inputs, int64_t rows, Target out) const;
   Table<float> apply(const Inputs& inputs, int64_t rows) const;
@@ -72,9 +72,8 @@ class Linear {
  private:
   Linear(const Products& products, int64_t outputs, int64_t depth);
 
-  const Products* products_ = nullptr;
-  int64_t outputs_ = 0, depth_ = 0;
-  Table<Word> packed_;
+  Packed packed_;
+  Array<Word> memory_;
 };
 
 struct Product {
@@ -82,8 +81,6 @@ struct Product {
   const Word* inputs;
   int64_t rows;
   Target out;
-  // Starts at the last weights. If every other step does, it finds them still in the cache.
-  bool backwards = false;
 };
 
 // Takes products that do not depend on each other, with one barrier for all. A thread always takes

@@ -27,16 +27,17 @@ ReadDecoder decoder_named(const std::string& name) {
 }  // namespace
 
 const Products& products_for(const std::string& precision) {
-  if (precision == "float32") return kernels().float32;
-  if (precision == "int8") return quantized_products().int8;
-  if (precision == "int4") return quantized_products().int4;
-  throw std::invalid_argument("precision must be float32, int8 or int4");
+  if (precision == "float32") return active().products(Precision::kFloat32);
+  if (precision == "float16") return active().products(Precision::kFloat16);
+  if (precision == "int8") return active().products(Precision::kInt8);
+  if (precision == "int4") return active().products(Precision::kInt4);
+  throw std::invalid_argument("precision must be float32, float16, int8 or int4");
 }
 
 Model::Model(const Config& c, const Weights& weights, const std::string& precision,
              std::shared_ptr<const Shortlist> shortlist)
     : config(c),
-      arithmetic{kernels().decoding, products_for(precision)},
+      arithmetic{kernels().decoding, products_for(precision), kernels()},
       encoder(c, weights, arithmetic) {
   const int64_t tokens = c.target_vocabulary;
   const Affine embeddings = weights.matrix("decoder.embedding.weight", tokens, c.embedding);

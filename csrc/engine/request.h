@@ -1,11 +1,11 @@
 // What a search is asked, and what it answers. cover_fast/decoding/options.py defines each rule.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <utility>
 
 #include "engine/array.h"
+#include "layers/sequences.h"
 
 namespace cover_fast::cpu::engine {
 
@@ -65,8 +65,5 @@ struct Hypothesis {
   bool finished;
   std::vector<float> attention;  // [tokens + finished, source length], or empty
 };
-
-// Called now and then during long work. It may throw to stop that.
-using Poll = std::function<void()>;
 
 }  // namespace cover_fast::cpu::engine

@@ -93,6 +93,4 @@ std::string active_isa() { return active().name; }
 
 const Kernels& kernels() { return *active().kernels; }
 
-const QuantizedProducts& quantized_products() { return *active().quantized; }
-
 }  // namespace cover_fast::cpu

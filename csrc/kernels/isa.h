@@ -27,6 +27,5 @@ void select_isa(const std::string& name);
 const Isa& active();
 std::string active_isa();
 const Kernels& kernels();
-const QuantizedProducts& quantized_products();
 
 }  // namespace cover_fast::cpu

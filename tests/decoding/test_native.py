@@ -60,7 +60,8 @@ def test_float32_finds_what_pytorch_finds(preset, shape, lengths, beam, limits, 
 @pytest.mark.usefixtures("each_isa")
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize(
-    ("precision", "least", "most"), [("int8", 1e-6, 5e-3), ("int4", 2e-3, 8e-2)]
+    ("precision", "least", "most"),
+    [("float16", 1e-6, 5e-4), ("int8", 1e-6, 5e-3), ("int4", 2e-3, 8e-2)],
 )
 def test_a_lower_precision_is_close_to_float32_and_not_the_same(preset, precision, least, most):
     model, sources = random_model(preset, width=140, vocabulary=300), random_sources(3, 8, 5)
@@ -70,7 +71,7 @@ def test_a_lower_precision_is_close_to_float32_and_not_the_same(preset, precisio
     assert ours != pytest.approx(exact, rel=least)
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8", "int4"])
+@pytest.mark.parametrize("precision", ["float32", "float16", "int8", "int4"])
 def test_a_search_gives_the_log_probabilities_that_scoring_gives(precision):
     model, sources = random_model(width=40, vocabulary=600), random_sources(3, 9)
     model.decoder.output_bias.data[END] += 5
@@ -80,7 +81,7 @@ def test_a_search_gives_the_log_probabilities_that_scoring_gives(precision):
         assert engine.score([source] * 5, [h.tokens for h in found]) == [h.log_prob for h in found]
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8", "int4"])
+@pytest.mark.parametrize("precision", ["float32", "float16", "int8", "int4"])
 def test_the_tables_of_products_change_no_result(precision):
     """They are empty for the first search, and serve the third."""
     engine, sources = Engine(random_model(width=40), precision=precision), random_sources(9, 4)
@@ -95,7 +96,7 @@ def test_loading_gives_the_engine_that_the_model_gives(tmp_path, dtype):
     assert Engine.load(tmp_path).search(sources) == Engine(model.to(dtype)).search(sources)
 
 
-@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("precision", ["float16", "int8", "int4"])
 def test_a_lower_precision_needs_the_kernels(precision):
     with use_backend("reference"), pytest.raises(ValueError, match="needs the CPU kernels"):
         Engine(random_model(), precision=precision)

@@ -160,7 +160,9 @@ def test_bad_shortlists(frequent, rows, message):
         Engine(random_model(), shortlist=shortlist)
 
 
-@pytest.mark.parametrize(("precision", "message"), [("int2", "one of"), ("float16", "needs a GPU")])
+@pytest.mark.parametrize(
+    ("precision", "message"), [("int2", "one of"), ("bfloat16", "needs a GPU")]
+)
 def test_bad_precisions(precision, message):
     with pytest.raises(ValueError, match=message):
         Engine(random_model(), precision=precision)
