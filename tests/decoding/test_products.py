@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from cover_fast import _engine
@@ -19,20 +19,27 @@ def product(x, weight, precision, bias=None):
     return torch.from_numpy(layer(x.numpy()))
 
 
+def nearest(levels):
+    """A product that is a tie only in float32 goes either way, with or without a fused add."""
+    assume(torch.equal(levels.float().round().double(), levels.round()))
+    return levels.round()
+
+
 def as_int8(rows):
     most = rows.abs().amax(1, keepdim=True)
-    return (rows.double() * (127 * torch.ones(()) / most)).round() * most / 127
+    return nearest(rows.double() * (127 * torch.ones(()) / most)) * most / 127
 
 
 def as_int4(rows):
     groups = F.pad(rows, (0, -rows.size(1) % GROUP)).unflatten(1, (-1, GROUP))
     scales = groups.gather(2, groups.abs().argmax(2, keepdim=True)) / -8
-    levels = (groups.double() * (1 / scales)).round().clamp(max=7)
+    levels = nearest(groups.double() * (1 / scales)).clamp(max=7)
     return (levels * scales).flatten(1)[:, : rows.size(1)]
 
 
 ROUNDING = {
     "float32": (torch.Tensor.double, torch.Tensor.double),
+    "float16": (torch.Tensor.double, lambda rows: rows.half().double()),
     "int8": (as_int8, as_int8),
     "int4": (as_int8, as_int4),
 }
