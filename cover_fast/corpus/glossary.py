@@ -47,10 +47,7 @@ def _entries(path: StrPath, encoding: str) -> Iterator[tuple[int, str, str]]:
             continue
         where = f"{name_of(path)}, line {number}"
         if not term or not translation:
-            raise ValueError(
-                f"{where}: expected a term, a tab and its translation. "
-                "If commas or semicolons part them, give the file a name that ends in .csv"
-            )
+            raise ValueError(f"{where}: {_expected(path)}")
         if not (may_be_header and _is_header(term, translation, where)):
             yield number, term, translation
         may_be_header = False
@@ -66,9 +63,20 @@ def _rows(path: StrPath, encoding: str) -> Iterator[Row]:
     return ((number, list(map(_unquoted, line.split("\t")))) for number, line in lines)
 
 
+def _expected(path: StrPath) -> str:
+    if inner_name(path).suffix.lower() == ".csv":
+        return "expected a term and its translation in the first two cells, or # and a comment"
+    return (
+        "expected a term, a tab and its translation, or # and a comment. "
+        "If commas or semicolons part the cells, give the file a name that ends in .csv"
+    )
+
+
 def _is_header(first: str, second: str, where: str) -> bool:
     """A source and a target, or English and another language. `German` and `it` are also terms."""
     sides = [meaning_of(re.sub("(?i)terms?$", "text", cell)) for cell in (first, second)]
+    if sides == [Meaning.TARGET, Meaning.SOURCE]:
+        raise ValueError(f"{where}: terms must stand left of their translations; swap the columns")
     if sides != [Meaning.LANGUAGE, Meaning.LANGUAGE]:
         return sides == [Meaning.SOURCE, Meaning.TARGET]
     if first.lower().startswith("en") != second.lower().startswith("en"):

@@ -50,6 +50,7 @@ def test_the_first_translation_is_kept_with_one_warning(tmp_path, caplog):
     [
         ("a.txt", TABS, "utf-16", "Save the file as UTF-8"),
         ("a.txt", "station,Bahnhof\n", "utf-8", "a name that ends in .csv"),
+        ("a.csv", "target,source\nBahnhof,station\n", "utf-8", "swap the columns"),
         ("a.tbx", "<martif/>", "utf-8", "export it as CSV"),
     ],
 )
