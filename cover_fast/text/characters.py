@@ -12,9 +12,10 @@ _INVISIBLE = (
 )
 _LIGATURES = {chr(i): unicodedata.normalize("NFKC", chr(i)) for i in range(0xFB00, 0xFB07)}
 # What only affects how text is laid out, and what a source has in its place.
-LAYOUT = str.maketrans(_LIGATURES | dict.fromkeys(_INVISIBLE, ""))
+LAYOUT = _LIGATURES | dict.fromkeys(_INVISIBLE, "")
 
 WORD = re.compile(r"[^\W\d_]+")
+_NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 # Only LF and CRLF break a line. Python would also break one at these, which are read as spaces.
 _OTHER_BREAKS = "\0\v\f\x1c\x1d\x1e\x85\u2028\u2029"
@@ -27,6 +28,7 @@ _SPELLING = re.compile(
     r"|(?<![:\\])\\(?:x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})"
     r"|\\{1,3}'|''|[`\u00b4\u02b9\u02bb\u02bc\u201b\u2032\uff07]"
 )
+_PLAIN = re.compile(r"[^&\\`\x80-\U0010ffff]*+")  # with none of those but '', and no look-alike
 # Cyrillic and Greek letters that look like Latin ones.
 _LOOK_ALIKES = str.maketrans(
     "асеһіјорѕхуАВСЕНІЈКМОРЅТХοιΑΒΕΗΙΚΜΝΟΡΤΧΥΖ",  # noqa: RUF001
@@ -56,6 +58,13 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def replaced(text: str, replacements: Mapping[str, str]) -> str:
+    """For characters outside ASCII. This is several times as fast as `str.translate`."""
+    if text.isascii():
+        return text
+    return _NOT_ASCII.sub(lambda match: replacements.get(match[0], match[0]), text)
+
+
 def with_plain_breaks(text: str) -> str:
     """Without byte order marks, and with no line break but LF and CRLF."""
     text = text.strip(_OTHER_BREAKS).rstrip("\r").replace("\ufeff", "")
@@ -66,7 +75,7 @@ def normalized(text: str) -> str:
     """With composed accents, and without what only affects layout."""
     if text.isascii() and text.isprintable():
         return text
-    return composed(with_plain_breaks(text).translate(LAYOUT))
+    return composed(replaced(with_plain_breaks(text), LAYOUT))
 
 
 def spelled_out(text: str, characters: Container[str], words: Container[str]) -> PlainText:
@@ -75,6 +84,8 @@ def spelled_out(text: str, characters: Container[str], words: Container[str]) ->
     `characters` are those that the model has seen, and `words` its words in lower case. A
     look-alike that it has seen is read as it is.
     """
+    if _PLAIN.fullmatch(text) and "''" not in text:
+        return PlainText(text)
     respellings = list(_spelled_characters(text, characters))
     if not text.isascii():
         respellings = sorted(respellings + list(_look_alike_letters(text, characters, words)))
@@ -125,6 +136,8 @@ def _look_alike_letters(
     text: str, seen: Container[str], known: Container[str]
 ) -> Iterator[_Respelling]:
     """Full-width, mathematical or Cyrillic letters, if Latin ones would spell a known word."""
+    if all(x in seen or not x.isalpha() for x in _NOT_ASCII.findall(text)):
+        return
     for match in WORD.finditer(text):
         word = match[0]
         if word.isascii() or all(letter in seen for letter in word):

@@ -14,6 +14,8 @@ from cover_fast.text.tokenizer import SPACE_MARK, BaseTokenizer
 
 Finder = Callable[[str, int, int], Iterator[Span]]
 
+_ROOM = {kind: len(kind) for kind in Kind}
+
 
 class Filler(NamedTuple):
     """What a placeholder hides, what it becomes, and whether that touches its neighbours."""
@@ -55,7 +57,7 @@ class Masked(NamedTuple):
                 placed.append(Placed(found.start, found.end, placeholder))
                 fillers[placeholder] = fillers[placeholder]._replace(text=found.text)
         if is_typed:  # a model reads a placeholder better than the digits that it has rarely seen
-            spare = (x for x in Kind.NUMBER.value if x not in self.fillers)
+            spare = (x for x in Kind.NUMBER if x not in self.fillers)
             for placeholder, number in zip(spare, other_numbers(target, placed), strict=False):
                 placed.append(Placed(number.start, number.end, placeholder))
                 fillers[placeholder] = Filler("", number.text, Kind.NUMBER)
@@ -127,7 +129,7 @@ def placeholders_for(spans: Sequence[Span], supply: Supply) -> list[str | None]:
 
 def reach(spans: Sequence[Span]) -> int:
     """How many of the spans, from the first on, one sentence has placeholders for."""
-    left = {kind: len(kind.value) for kind in Kind}
+    left = dict(_ROOM)
     unclosed: list[str] = []
     for count, span in enumerate(spans):
         if span.kind is Kind.CLOSE and unclosed[-1:] == [span.pair]:
@@ -204,8 +206,10 @@ def _filler(plain: PlainText, start: int, end: int, span: Span) -> Filler:
 def _ordered(fillers: Mapping[str, Filler]) -> str:
     """The fields that are filled by position; and all tags, if the search cannot nest them freely,
     because one has its partner in another sentence or is itself such a field."""
+    if len(fillers) < 2:
+        return ""
     ordered = {key for key, filler in fillers.items() if keeps_order(filler.source)}
     tags = {key for key, filler in fillers.items() if filler.kind in (Kind.OPEN, Kind.CLOSE)}
-    if any(key in ordered or key in Kind.MARK.value for key in tags):
+    if any(key in ordered or key in Kind.MARK for key in tags):
         ordered |= tags
     return "".join(key for key in fillers if key in ordered) if len(ordered) > 1 else ""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Set
+from itertools import filterfalse
 
 from cover_fast.text.characters import WORD
 from cover_fast.text.languages import Language
@@ -10,6 +11,9 @@ from cover_fast.text.spans import Span
 
 _PUNCTUATION = ",.;:!?'\"-\u2018\u2019\u201c\u201d\u201e\u2013\u2014\u2026"
 _WITHIN_A_NAME = " ", "-", "'", "\u2019"
+_LONG_WORD = re.compile(r"[^\W\d_]{4,}")
+# Passes over the words of a to z alone, which are most. Its group is the next word, if any.
+_NEXT_NOT_SMALL = re.compile(r"(?:[\W\d_]++|[a-z]++(?![^\W\d_]))*+([^\W\d_]*+)")
 
 
 class NameFinder:
@@ -52,8 +56,9 @@ class NameFinder:
 
     def has_unknown_name(self, text: str) -> bool:
         """Quick, and true wherever `unknown_names` would find any."""
-        for word in WORD.findall(text):
-            if not word.islower() and word.lower() not in self.words:
+        for token in filterfalse(str.islower, text.split()):
+            lower = token.lower()
+            if lower not in self.words and not self.words.issuperset(WORD.findall(lower)):
                 return True
         return False
 
@@ -63,30 +68,33 @@ class NameFinder:
         Such a word takes with it the neighbours that the model knows only as common words: the
         "Bush" of "Jeb Bush". A heading has capitals throughout, so there they say nothing.
         """
-        words = list(WORD.finditer(text, start, end))
-        is_heading = not any(len(word[0]) > 3 and word[0].islower() for word in words)
+        found = _NEXT_NOT_SMALL.finditer(text, start, end)
+        words = [word for word in found if word[1] != word[1].lower()]
+        if all(word[1].lower() in self.words for word in words):
+            return
+        is_heading = not any(map(str.islower, _LONG_WORD.findall(text, start, end)))
         run: list[re.Match[str]] = []
         for word in words:
-            lower = word[0].lower()
-            if word[0] == lower:
-                continue
-            if run and text[run[-1].end() : word.start()] not in _WITHIN_A_NAME:
+            first, last = word.span(1)
+            if run and text[run[-1].end() : first] not in _WITHIN_A_NAME:
                 yield from self._name(run)
                 run = []
-            is_common = not is_heading and word[0] not in self._spellings
-            is_inside = word is not words[0] and text[word.start() - 2].isalnum()
-            is_prefix = len(lower) == 1 and text.startswith(("'", "\u2019"), word.end())
-            if lower not in self.words or (is_common and is_inside) or is_prefix:
+            is_common = not is_heading and word[1] not in self._spellings
+            is_inside = WORD.search(text, start, first) and text[first - 2].isalnum()
+            is_prefix = last - first == 1 and text.startswith(("'", "\u2019"), last)
+            if word[1].lower() not in self.words or (is_common and is_inside) or is_prefix:
                 run.append(word)
         yield from self._name(run)
 
     def _name(self, run: list[re.Match[str]]) -> Iterator[Span]:
-        if any(word[0].lower() not in self.words for word in run):
-            yield Span(run[0].start(), run[-1].end(), Kind.NAME)
+        if any(word[1].lower() not in self.words for word in run):
+            yield Span(run[0].start(1), run[-1].end(), Kind.NAME)
 
 
 def with_titles_joined(text: str, spans: list[Span], sentence_ends: list[int]) -> list[Span]:
     """Makes one name of "Gen. Meier", or the model would take its dot for a full stop."""
+    if len(spans) < 2:
+        return spans
     joined, ends = spans[:1], set(sentence_ends)
     for span in spans[1:]:
         last = joined[-1]

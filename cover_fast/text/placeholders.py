@@ -6,15 +6,15 @@ part the hidden text plays in the sentence.
 
 import random
 from collections.abc import Iterable
-from enum import Enum
+from enum import StrEnum
 from itertools import islice
 from typing import NamedTuple
 
 _CHARACTERS = map(chr, range(0xFDD1, 0xFDF0))
 
 
-class Kind(Enum):
-    """Each value holds the placeholders of its kind."""
+class Kind(StrEnum):
+    """Each is the string of its placeholders."""
 
     NUMBER = "".join(islice(_CHARACTERS, 7))
     NAME = "".join(islice(_CHARACTERS, 8))  # also links, paths, format fields and unseen scripts
@@ -24,9 +24,9 @@ class Kind(Enum):
     CLOSE = "".join(islice(_CHARACTERS, 4))  # the n-th closes the n-th of OPEN
 
 
-PLACEHOLDERS = "".join(kind.value for kind in Kind)
-_STANDING_APART = frozenset(Kind.MARK.value + Kind.OPEN.value)
-CLOSING = dict(zip(Kind.OPEN.value, Kind.CLOSE.value, strict=True))
+PLACEHOLDERS = "".join(Kind)
+_STANDING_APART = frozenset(Kind.MARK + Kind.OPEN)
+CLOSING = dict(zip(Kind.OPEN, Kind.CLOSE, strict=True))
 
 
 class Placed(NamedTuple):
@@ -42,16 +42,15 @@ class Supply:
 
     def __init__(self, chance: random.Random | None = None) -> None:
         self._chance = chance
-        self._left: dict[str, list[str]] = {}
+        self._left: dict[Kind, list[str]] = {}
 
     def take(self, kind: Kind) -> str | None:
         """None if the kind has run out."""
-        placeholders = kind.value
-        if placeholders not in self._left:
-            self._left[placeholders] = list(placeholders)
+        if kind not in self._left:
+            self._left[kind] = list(kind)
             if self._chance is not None:
-                self._chance.shuffle(self._left[placeholders])
-        left = self._left[placeholders]
+                self._chance.shuffle(self._left[kind])
+        left = self._left[kind]
         return left.pop(0) if left else None
 
 

@@ -23,15 +23,15 @@ def sentence_ends(text: str, language: Language, spans: Sequence[Span] = ()) -> 
     A sentence takes with it the quotation marks and the tags that close right after it. A line
     break also ends one, and so does a span that starts a new line on a page, such as `<li>`.
     """
-    ends = {span.start for span in spans if span.starts_sentence}
+    ends = line_ends(text, spans)
+    ends += [span.start for span in spans if span.starts_sentence]
     if not text.isascii() or _INNER_END.search(text):
         closing = {span.start: span.end for span in spans if span.kind is Kind.CLOSE}
         for end in _splitter_ends(_AS_SPACE.sub(" ", _blanked(text, spans)), language):
             while end < len(text) and (end in closing or text[end] in _CLOSING_QUOTES):
                 end = closing.get(end, end + 1)
-            ends.add(end)
-    ends.update(line_ends(text, spans))
-    return _outside(spans, sorted(ends - {0, len(text)}))
+            ends.append(end)
+    return _outside(spans, sorted(set(ends) - {0, len(text)})) if ends else []
 
 
 def line_ends(text: str, spans: Sequence[Span] = ()) -> list[int]:

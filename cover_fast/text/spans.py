@@ -293,7 +293,8 @@ _UNITS = """
 """
 
 _SKIPPED = r"""(?: [ "] | [A-Za-z][A-Za-z']*+[,.?!":;]*+(?!\S|[ ]\+) )*+"""
-_HINT = re.compile(r"[^A-Za-z ,.?!'\"-]|\.[a-z]|--|-[A-Z]")  # no span lacks one of these
+# Each span has a character that plain sentences lack, or else ".a", "--" or "-A".
+_HINT = re.compile(r"""[^A-Za-z ,?!'"] (?: (?<![.-]) | (?<=\.)[a-z] | (?<=-)[-A-Z] )""", re.VERBOSE)
 _POSITIONAL = re.compile(rf"(?<!%)%{_PRINTF_STYLE}[A-Za-z@]|\{{(?:[:!][^{{}}]*+)?\}}")
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import sentencepiece
 
 from cover_fast.config import END, PAD, START, UNKNOWN
-from cover_fast.text.characters import LAYOUT, composed
+from cover_fast.text.characters import LAYOUT, composed, replaced
 from cover_fast.text.placeholders import PLACEHOLDERS
 
 # A letter is a character in NFD: a Korean syllable is two or three, and an accent is one.
@@ -134,7 +134,7 @@ class BaseTokenizer(ABC):
 
     def split_words(self, text: str) -> list[str]:
         """The words of `text`, one for each of its `word_groups`."""
-        return clean(text.translate(LAYOUT)).split()
+        return clean(replaced(text, LAYOUT)).split()
 
     def originals(self, text: str) -> list[str]:
         """For each token of `text`, the word that it was made from, be it known or not."""
@@ -159,12 +159,12 @@ class Tokenizer(BaseTokenizer):
         ids = {mask: self._model.piece_to_id(SPACE_MARK + mask) for mask in PLACEHOLDERS}
         self.placeholders = {} if UNKNOWN in ids.values() else ids
         self._plainer = {
-            ord(mark): plain
+            mark: plain
             for plain, marks in _TYPOGRAPHIC.items()
             for mark in marks
             if is_source and self.has(plain[0]) and not self.has(mark)
         }
-        self._plainer |= {i: x for i, x in LAYOUT.items() if is_source and not self.has(chr(i))}
+        self._plainer |= {mark: x for mark, x in LAYOUT.items() if is_source and not self.has(mark)}
 
     @classmethod
     def train(
@@ -182,7 +182,7 @@ class Tokenizer(BaseTokenizer):
         """
         proto = io.BytesIO()
         if is_source:
-            sentences = (text if text.isascii() else text.translate(LAYOUT) for text in sentences)
+            sentences = (replaced(text, LAYOUT) for text in sentences)
         try:
             with _normalization(kind, protect and is_source) as normalization:
                 sentencepiece.SentencePieceTrainer.train(
@@ -222,8 +222,7 @@ class Tokenizer(BaseTokenizer):
         return self._model.piece_to_id(piece) != UNKNOWN
 
     def encode_all(self, texts: Iterable[str]) -> list[list[int]]:
-        plain = (text if text.isascii() else text.translate(self._plainer) for text in texts)
-        prepared = [_prepare(text, self.is_source) for text in plain]
+        prepared = [_prepare(replaced(text, self._plainer), self.is_source) for text in texts]
         encoded = _each(self._model.encode, prepared)
         for i, ids in enumerate(encoded):
             if UNKNOWN in ids:  # sentencepiece makes one token of a run of unknown words

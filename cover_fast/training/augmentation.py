@@ -27,7 +27,7 @@ _TAGS, _MARK, _HEADING, _LONG = 0.06, 0.03, 0.06, 0.08
 _JOINTS = ", ", ", ", ", ", ", ", ", ", "; ", ": ", " - ", ". "
 _MAX_COPIES = 0.04  # of the corpus: pairs with numbers are scarce, so they are used twice
 _SHORT = 120  # characters; a longer sentence is joined to no other
-_TAGS_OF_EITHER_END = Kind.OPEN.value + Kind.CLOSE.value
+_TAGS_OF_EITHER_END = Kind.OPEN + Kind.CLOSE
 
 
 class Link(NamedTuple):

@@ -16,10 +16,11 @@ from cover_fast.text.names import with_titles_joined
 from cover_fast.text.placeholders import PLACEHOLDERS, Kind
 from cover_fast.text.sentences import line_ends, sentence_ends
 from cover_fast.text.spans import Span
-from cover_fast.translation.trimming import stripped, trimmed
+from cover_fast.translation.trimming import is_bare, stripped, trimmed
 
 _PAUSE = re.compile(r"[,;:](?=\s)|\s[-\u2013\u2014](?=\s)")
-_CLOSING_TAGS = f"{Kind.CLOSE.value} "
+_CLOSING_TAGS = f"{Kind.CLOSE} "
+_NO_GAPS = "", ""
 _START = attrgetter("start")
 
 
@@ -82,7 +83,7 @@ class Segmenter:
         elif self.splits or "\n" in line:
             plain, spans = PlainText(normalized(line)), []
         else:
-            return Outline(PlainText(line), [Segment(0, len(line), Masked(line))], ("", ""))
+            return Outline(PlainText(line), [Segment(0, len(line), Masked(line))], _NO_GAPS)
 
         text = plain.text
         if self.splits:
@@ -90,6 +91,11 @@ class Segmenter:
             spans = with_titles_joined(text, spans, ends)
         else:
             ends = line_ends(text, spans)
+        if not ends and not spans and self._is_one_segment(text):
+            whole = self._segment(plain, 0, len(text), spans, continues=False)
+            if whole is not None:
+                return Outline(plain, (whole,), _NO_GAPS)
+
         segments: list[Segment] = []
         for start, end in pairwise([0, *ends, len(text)]):
             segments += self._segments(plain, start, end, spans)
@@ -103,6 +109,11 @@ class Segmenter:
             done = segment.end
         gaps.append(_copied(plain, done, len(text), spans))
         return Outline(plain, segments, gaps)
+
+    def _is_one_segment(self, text: str) -> bool:
+        """Whether a sentence without spans is neither cut nor trimmed. Most lines are such."""
+        is_short = self.max_characters is None or len(text) <= self.max_characters
+        return is_short and bool(text) and is_bare(text, 0, len(text), ())
 
     def _segments(
         self, plain: PlainText, start: int, end: int, spans: list[Span]

@@ -23,12 +23,19 @@ def stripped(text: str, start: int, end: int) -> tuple[int, int]:
 def trimmed(text: str, start: int, end: int, spans: Sequence[Span]) -> tuple[int, int]:
     """The part of the range that the model is to see. `spans` are those that lie in it."""
     start, end = stripped(text, start, end)
-    if start == end or (text[start].isalpha() and text[end - 1] in ".?!"):
+    if start == end or is_bare(text, start, end, spans):
         return start, end
     sentence = _Sentence(text, start, end, spans)
     while sentence.start < sentence.end and sentence.peel():
         sentence.start, sentence.end = stripped(text, sentence.start, sentence.end)
     return sentence.start, sentence.end
+
+
+def is_bare(text: str, start: int, end: int, spans: Sequence[Span]) -> bool:
+    """Quick, and true of most sentences. Nothing could be taken off these."""
+    if not text[start].isalpha() or (spans and spans[-1].end == end):
+        return False
+    return text[end - 1].isalpha() or text[end - 1] in ".?!"
 
 
 class _Sentence:

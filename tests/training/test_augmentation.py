@@ -33,8 +33,8 @@ def augment(seed=1, fits=lambda pair: True):
 
 
 def test_spans_are_masked_where_both_sides_have_them():
-    (one, two, *_), (name, *_) = Kind.NUMBER.value, Kind.NAME.value
-    opening, closing = Kind.OPEN.value[0], Kind.CLOSE.value[0]
+    (one, two, *_), (name, *_) = Kind.NUMBER, Kind.NAME
+    opening, closing = Kind.OPEN[0], Kind.CLOSE[0]
     pair = "<b>Pay</b> 1,000 by 5, or 7, Okonkwo.", "Okonkwo, bis 5 <b>zahle</b> 1.000 oder sieben."
     assert masked(pair, masker_knowing({"pay", "by", "or"})) == (
         f"{opening} Pay {closing} {one} by {two}, or 7, {name}.",

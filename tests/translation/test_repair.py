@@ -12,7 +12,7 @@ from cover_fast.translation.queries import Query, TargetTokens
 from cover_fast.translation.repair import Draft
 from cover_fast.translation.segments import Segment
 
-NUMBER, NAME, OPEN, CLOSE = (x.value[0] for x in (Kind.NUMBER, Kind.NAME, Kind.OPEN, Kind.CLOSE))
+NUMBER, NAME, OPEN, CLOSE = (x[0] for x in (Kind.NUMBER, Kind.NAME, Kind.OPEN, Kind.CLOSE))
 
 
 def repaired(line, draft, attended):
@@ -59,7 +59,7 @@ def test_retries_are_bounded_and_keep_the_options(bias):
 def test_a_model_that_shuns_a_placeholder_does_not_run_on():
     model = load_model(SENTENCE_MODEL)
     tokenizers = store.load_tokenizers(SENTENCE_MODEL, model.config)
-    model.decoder.output_bias.data[tokenizers.target.placeholders[Kind.NUMBER.value[0]]] = -100
+    model.decoder.output_bias.data[tokenizers.target.placeholders[Kind.NUMBER[0]]] = -100
     [[best]] = Translator(Engine(model), tokenizers).search(["One two 47 euros six."])
     assert best.finished
     assert best.text.count("47") == 1
