@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from cover_fast import TrainingConfig, Translator, train
@@ -54,6 +56,58 @@ def test_it_keeps_spans_in_a_sentence_of_the_right_length(fast):
         for part in REAL_TEXT[source]:
             assert text.count(part) == max(source.count(part), 1), text
         assert len(text.split()) <= len(source.split()) + 3, text
+
+
+# A pattern that the whole translation fits.
+FROM_PROGRAMS = {
+    "Read [the book](garden) first.": r"Lies.* \[das Buch\]\(garden\).*",
+    "Read [the book][1] first.": r"Lies.* \[das Buch\]\[1\].*",
+    "I see ![a dog](dog.png) here.": r".* !\[einen Hund\]\(dog\.png\).*",
+    "Please _read_ this book.": r".* _\w[^_]*_ .*Buch.*",
+    "It is **free** and _easy_.": r"Es ist \*\*\w+\*\* und _\w+_\.",
+    "- [x] Buy bread": r"- \[x\] .*Brot.*",
+    "Take 5 mg twice a day.": r".* 5 mg zweimal am Tag\.",
+    "The train leaves at 7 p.m.": r"Der Zug .* 7 p\.m\..*",
+    "I went to %s %d years ago.": r".*nach %s .*vor %d Jahren.*",
+    "I went to {} {} years ago.": r".*nach \{\} .*vor \{\} Jahren.*",
+    "Please press Ctrl+S.": r"Bitte .* Ctrl\+S\.",
+    "Save _As\u2026": r".* _As\u2026",
+    "E&xit": "E&xit",
+    "I have {n, plural, one {# book} other {# books}}.": r"Ich habe \{n, plural, one .*\}\}\.",
+    "{\\an8}I am tired.": r"\{\\an8\}Ich bin müde\.",
+    "I am tired.\nI am hungry.": r"Ich bin müde\.\nIch .*",
+    "I like vitamin C\u00a0. It is cold.": r"Ich mag .*\. Es ist kalt\.",
+}
+
+
+@pytest.mark.parametrize("source", FROM_PROGRAMS)
+def test_text_from_programs_and_documents(translator, source):
+    [text] = translator.translate([source])
+    assert re.fullmatch(FROM_PROGRAMS[source], text), text
+
+
+@pytest.mark.parametrize("apostrophe", ["&apos;", "&#39;", "\\'", "\u00b4", "\u02bc"])
+def test_an_apostrophe_is_read_however_it_is_written(translator, apostrophe):
+    assert translator.translate([f"I don{apostrophe}t like fish."]) == ["Ich mag keinen Fisch."]
+
+
+@pytest.mark.parametrize(
+    ("source", "prefix", "rest"),
+    [
+        (
+            "I come on May 3 with my dog. It is cold.",
+            "Ich komme am 3. Mai ",
+            "mit meinem Hund. Es ist kalt.",
+        ),
+        ("I am tired. It is cold.", "Ich bin müde. E", "s ist kalt."),
+        ("I have 12,500 books.", "Ich habe 12.500", " Bücher."),
+        ("I have 47 books.", "Ich habe 4 ", "47 Bücher."),
+        ("I am tired.", "Ich b", "in müde."),
+    ],
+)
+def test_a_prefix_loses_nothing_and_repeats_nothing(translator, source, prefix, rest):
+    [found] = translator.search([source], target_prefixes=[prefix], n_best=1)
+    assert [x.text for x in found] == [prefix + rest]
 
 
 def test_capitals_change_no_word(translator):

@@ -9,6 +9,7 @@ from cover_fast.corpus.lines import DEFAULT_ENCODING, name_of, read_lines
 from cover_fast.corpus.names import Meaning, meaning_of
 from cover_fast.corpus.tables import Row, read_csv_rows
 from cover_fast.files import StrPath
+from cover_fast.text.glossary import TermKey, term_key
 from cover_fast.text.tokenizer import clean
 
 # The exchange formats of translators' tools, all of which can also export a table.
@@ -23,12 +24,10 @@ def read_glossary(path: StrPath, encoding: str = DEFAULT_ENCODING) -> dict[str, 
     Cells are parted by tabs, unless the file is a `.csv`. Of a term's translations, the first is
     taken.
     """
-    terms: dict[str, tuple[str, str]] = {}
+    terms: dict[TermKey, tuple[str, str]] = {}
     overruled = []
     for number, term, translation in _entries(path, encoding):
-        # Case counts only in an acronym.
-        key = term if term.isupper() else term.casefold()
-        _, first = terms.setdefault(key, (term, translation))
+        _, first = terms.setdefault(term_key(term), (term, translation))
         if first != translation:
             overruled.append(f"line {number}: {term!r} already has the translation {first!r}")
     if overruled:

@@ -45,7 +45,8 @@ LANGUAGES = (
     Language(
         "en",
         "eng english",
-        units="am pm AM PM lb lbs oz ft yd yds mi mph mpg kph gal qt hr hrs mins sec secs tsp tbsp",
+        units="am pm AM PM hr hrs mins sec secs lb lbs oz gal qt tsp tbsp "
+        "in. ft yd yds mi mph mpg kph",
         two_words=r"(?!(?:he|here|how|it|let|she|that|there|what|when|where|who|why)'s).+'s",
     ),
     Language("es", "spa spanish", titles="Sr Sra Srta Dra"),

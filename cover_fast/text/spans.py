@@ -69,9 +69,10 @@ _ELEMENT = r"(?:[A-Za-z][\w:.-]*+|\d++(?=/?>))"
 _BLOCK = r"(?i:blockquote|d[dt]|div|h[1-6]|li|[ou]l|option|p|t[dhr]|title)"
 _ATTRIBUTES = r"""(?:\s(?:"[^"<]*+"|'[^'<]*+'|[^<>])*+)?/?>"""
 _BBCODE = r"(?:[bius]|url|img|code|quote|color|size)"
-_ENCLOSER = r"""(?:\*{1,3}+|_{1,3}+|~~|\\["']|&quot;|&apos;)"""
+_ENCLOSER = r"""(?:\*{1,3}+|_{1,3}+|~~|==|\\["']|&quot;|&apos;)"""
 _PRINTF_STYLE = r"[-+\#]?(?:\d*+|\*)(?:\.(?:\d++|\*))?[lhz]{0,2}"
-_PRINTF = rf"(?<!\d)%(?:\d++\$|\(\w++\))?{_PRINTF_STYLE}"
+_PRINTF_START = r"(?:(?<!\d)%|%(?=[sd]\b))"  # not that of 100%sure
+_PRINTF = rf"{_PRINTF_START}(?:\d++\$|\(\w++\))?{_PRINTF_STYLE}"
 _ENDING = r"(?:[a-z]{1,2}\b)?"  # as in {n}th
 _KEY = r"(?i:ctrl|control|alt|shift|cmd|command|option|meta|super|win|fn)"
 _LETTERS = r"[^\W_]++"
@@ -129,6 +130,12 @@ RULES = (
         "- «[x]» Buy bread«[^1]» «[ ]»",
     ),
     Rule(
+        "The number or the letter of an item in a list, with its bracket",
+        Kind.MARK,
+        r"(?<![^\n])\(?(?:\d{1,3}|[a-z])\)(?=[ \t])",
+        "«2)» One (of 2) two\n«(b)» Three",
+    ),
+    Rule(
         "The definition of a link in Markdown",
         Kind.NAME,
         r"""(?<![^\n]) \[[^\[\]\n]++\]:[ ]*+\S++(?:[ ]++"[^"\n]*+")?(?![^\r\n])""",
@@ -149,17 +156,19 @@ RULES = (
         starts_sentence=True,
     ),
     Rule(
-        "A style of a subtitle",
+        "A style of a subtitle, or its line break after punctuation",
         Kind.MARK,
-        r"\{\\[^{}]*+\}",
-        r"«{\an8}»I am tired.",
+        r"\{\\[^{}]*+\} | (?<=\w[.,;!?])\\N",
+        r"«{\an8}»I am tired.«\N»I am hungry.",
     ),
     # Programs
     Rule(
         "A keyboard shortcut",
         Kind.NAME,
-        rf"(?<!\w)(?:{_KEY}(?:\+|[ ]\+[ ]|-(?={_KEY}|(?:\w|F\d++)\b)))++(?:{_LETTERS}|\S)",
-        "Press «Ctrl+S», «Ctrl + Shift + Esc», «Alt-F4» or «Cmd+,» to control-test",
+        rf"""(?<!\w) (?: {_KEY}(?:\+|[ ]\+[ ]|-(?={_KEY}|(?:\w|F\d++)\b))
+            | [⌘⌥⇧⌃](?:\+|[ ]\+[ ])? | \^(?=[A-Z]\b) )++
+          (?:{_LETTERS}|\S(?![^\s.,;:!?)]))""",
+        "Press «Ctrl+S», «Ctrl + Shift + Esc», «Alt-F4», «⇧⌘S», «^C» or «Cmd+,» to control-test",
     ),
     Rule(
         "A menu's label with the mark of its key in front, or a special name of Python",
@@ -217,7 +226,7 @@ RULES = (
         "A field of printf for text",
         Kind.NAME,
         rf"{_PRINTF}[sSxXcpqrv@]",
-        "«%s» «%1$s» «%(name)s» «%-8s» «%@» «%s MB»",
+        "«%s» «%1$s» «%(name)s» «%-8s» «%@» «%s MB» 2«%s» 100%sure",
         takes_unit=True,
     ),
     Rule(
@@ -226,7 +235,8 @@ RULES = (
         # It runs to the next space, less the punctuation and the Markdown around it.
         r"""(?<![^\W_])(?<![./\\@+-])(?<!\w[_~])
           (?: [A-Za-z][\w+.-]*+://\S | mailto:\w | [A-Za-z]:[\\/] | (?:~|\.\.?)?/\.?\w | \\\\\w
-            | --[a-z] | (?!_)[\w./+-]*?(?:[^\W_](?:@|_++)[^\W_]|\\(?![n_])\w|\w\.[a-z]{2}) )
+            | --[a-z]
+            | (?!_)[\w./+-]*?(?:[^\W_](?:@|_++)[^\W_]|(?<!\w\.)\\(?![n_])\w|\w\.[a-z]{2}) )
           (?:(?!\][(\[])[^\s<>"()]|\([^\s<>"()]*+\))*
           (?<![.,;:!?'\u2019\u201c\u201d\u00bb\u2026\]*_~\\])""",
         "See «https://example.org/A_(b)?x=1», «a.b@example.org», «~/.bashrc» or **«snake_case»**.",
@@ -242,13 +252,13 @@ RULES = (
     Rule(
         "A number, a word with digits, or a formula",
         Kind.NUMBER,
-        r"""(?:(?<![^\s(])[-+\u2212\#.])? [$\u20ac\u00a3\u00a5]?
+        r"""(?:(?<![^\s(])[-+\u2212\#.])? (?:(?<![A-Za-z])[A-Z]{1,3}\$|[$\u20ac\u00a3\u00a5])?
           (?:(?<![A-Za-z])(?:[A-Z][A-Za-z]*+-|[A-Za-z]++))?
           [\d\u00bc-\u00be\u2150-\u215e]++
           (?: [A-Za-z]++ | [.,:/'\u2013-]?\d++ | [ \u00a0\u202f]\d{3}(?!\d)
             | [ ]?[<>=+*\u00d7]=?[ ]?\d++(?!>) )*+
           (?:%(?![\w%])|[$\u20ac]|\u00b0[CF]?)?""",
-        "«12,500» «$5» «3rd» «COVID-19» «3 < 5», «5 mg/kg» at «7 p.m.» or «5» in the morning",
+        "«12,500» «US$5» «3rd» «COVID-19» «3 < 5», «5 mg/kg» at «7 p.m.» or «5» in the morning",
         takes_unit=True,
     ),
     # What is left
@@ -284,12 +294,13 @@ RULES = (
 
 # Symbols that follow a number in any language. `Language.units` has more.
 _UNITS = """
-    ng µg μg mcg mg g kg t MG KG  nm µm μm mm cm dm m km CM KM
+    ng µg μg ug mcg mg g kg t MG KG  nm µm μm mm cm dm m km CM KM
     ha  µl μl ml cl dl l hl mL dL L ML cc
-    ns µs μs ms s min h  bit kbit Mbit Gbit bps kbps Kbps Mbps Gbps kB KB MB GB TB PB kb Kb Mb Gb
+    ns µs μs ms s min h d  bit kbit Mbit Gbit bps kbps Kbps Mbps Gbps kB KB MB GB TB PB kb Kb Mb Gb
     KiB MiB GiB TiB  Hz kHz MHz GHz rpm bpm fps dpi ppi px pt dB  mV V kV mA Ah mAh mW W kW MW GW
     Wh kWh MWh GWh TWh hp Ω kΩ  J kJ MJ cal kcal eV  kN Nm Pa hPa kPa MPa mbar psi mmHg
-    mol mmol µmol μmol mEq IU ppm ppb mSv lm lx  °C °F ° ℃ ℉ ‰ € £ ¥ EUR USD GBP CHF JPY
+    bar atm  mol mmol µmol μmol mM µM μM nM mEq IU U ppm ppb mSv Sv Gy Bq lm lx  A N
+    °C °F ° ℃ ℉ C F K ‰  € £ ¥ EUR USD GBP CHF JPY
 """
 
 _SKIPPED = r"""(?: [ "] | [A-Za-z][A-Za-z']*+[,.?!":;]*+(?!\S|[ ]\+) )*+"""
@@ -349,12 +360,13 @@ def _scanner() -> re.Pattern[str]:
 
 @functools.cache
 def _unit(more: str) -> re.Pattern[str]:
-    symbols = "|".join(sorted(f"{_UNITS} {more}".split(), key=len, reverse=True))
+    longest_first = sorted(f"{_UNITS} {more}".split(), key=len, reverse=True)
+    symbols = "|".join(map(re.escape, longest_first))
     space = r"(?:[ \u00a0\u2009\u202f]|&nbsp;)"
     return re.compile(
         rf"""{space}?(?i:[ap]\.[ ]?m\b\.?) | (?i:(?<=\d[ap])\.m\b\.?)
           | {space}%(?![\w%(@\#*+-]|\.\d)
           | (?:{space}|[/-])? (?:(?:fl|sq)\.?{space})? (?:{symbols}) [23²³]? (?:/[^\W_]++)*+
-            (?![^\W_]|['\u2019.]\w|(?<=\W\w)-\w)""",
+            (?![^\W_]|['\u2019.]\w|(?<=\W\w)-\w) (?:\.(?=[ ][a-z]))?""",
         re.VERBOSE,
     )

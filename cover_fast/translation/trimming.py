@@ -1,4 +1,4 @@
-"""Takes off what merely surrounds a sentence: bullets, emoji, stray quotes and enclosing tags."""
+"""Takes off what merely surrounds a sentence, such as bullets, emoji, dots and enclosing tags."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from cover_fast.text.placeholders import Kind
 from cover_fast.text.spans import Span, partners
 
 _BULLET = re.compile(r"(?:[-\u2013\u2014.,;:!?]+\s+|[,;:.]+)++")
-_PAUSES = ",;:-\u2013\u2014"
+_PAUSES = ",;:-\u2013\u2014\u2026"
 _QUOTES = '"\u201c\u201d'
 
 
@@ -35,7 +35,7 @@ def is_bare(text: str, start: int, end: int, spans: Sequence[Span]) -> bool:
     """Quick, and true of most sentences. Nothing could be taken off these."""
     if not text[start].isalpha() or (spans and spans[-1].end == end):
         return False
-    return text[end - 1].isalpha() or text[end - 1] in ".?!"
+    return text[end - 1].isalpha() or (text[end - 1] in ".?!" and text[end - 2] != ".")
 
 
 class _Sentence:
@@ -56,6 +56,7 @@ class _Sentence:
         span_leads = has_spans and spans[self._first].start == self.start
         span_trails = has_spans and spans[self._last].end == self.end
         first_span_start = spans[self._first].start if has_spans else self.end
+        last_span_end = spans[self._last].end if has_spans else self.start
 
         if span_leads and span_trails and self._closing.get(self._first) == self._last:
             self._drop_first_span()
@@ -66,6 +67,8 @@ class _Sentence:
             self._drop_last_span()
         elif not span_trails and text[self.end - 1] in _PAUSES:
             self.end -= 1
+        elif text.endswith("...", last_span_end, self.end):
+            self.end = last_span_end + len(text[last_span_end : self.end].rstrip("."))
         elif not span_trails and self._has_odd_quote and text[self.end - 1] in _QUOTES:
             self.end -= 1
             self._has_odd_quote = False

@@ -79,3 +79,12 @@ def test_a_mistake_is_one_line_and_leaves_the_output_alone(translate, arguments,
 def test_the_glossary_is_not_overwritten(translate):
     Path("terms").write_text("two\tPaar\n")
     assert translate("--glossary", "terms", "--output", "terms").fails_with("--output is the input")
+
+
+@pytest.mark.parametrize("name", ["a.po", "a.srt", "a.vtt", "a.MD", "a.html"])
+def test_a_document_gets_one_warning(run, name):
+    Path(name).write_text("One two.\nFive four.\n")
+    status, out, err = run("translate", name, "--model", SENTENCE_MODEL)
+    assert (status, out) == (0, "Eins zwei.\nFünf vier.\n")
+    [warning] = err.splitlines()
+    assert f"{name}: translate takes lines of text" in warning

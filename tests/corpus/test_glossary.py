@@ -57,3 +57,8 @@ def test_the_first_translation_is_kept_with_one_warning(tmp_path, caplog):
 def test_other_forms_get_a_remedy(tmp_path, name, text, encoding, remedy):
     with pytest.raises(ValueError, match=f"{name}.*{remedy}"):
         read(tmp_path, name, text, encoding)
+
+
+def test_terms_are_the_same_if_they_are_found_in_the_same_places(tmp_path):
+    text = "Tom's\ta\nTom\u2019s\tb\nWHO report\tc\nwho report\td\n"
+    assert read(tmp_path, "a.tsv", text) == {"Tom's": "a", "WHO report": "c", "who report": "d"}

@@ -65,15 +65,24 @@ def test_text_that_is_not_scanned_has_no_span(text):
 
 @pytest.mark.parametrize(
     "span",
-    ["5 mg", "5\u00a0kg", "2.5-ml", "9 km/h", "20 °C", "3 m²", "7 P.M.", "7a.m.", "5 %", "½ l"],
+    [
+        *["5 mg", "5\u00a0kg", "2.5-ml", "9 km/h", "20 °C", "3 m²", "7 P.M.", "7a.m.", "5 %"],
+        *["½ l", "10 U", "16 A", "2 min."],
+    ],
 )
 def test_a_unit_is_part_of_its_number(span):
     assert found(f"Take {span} now") == [(span, Kind.NUMBER)]
 
 
-@pytest.mark.parametrize("words", ["in the morning", "men", "t-shirts", "mg's", "am Montag", "%s"])
+@pytest.mark.parametrize(
+    "words", ["in the morning", "men", "T-shirts", "U.S. men", "mg's", "am Montag", "%s"]
+)
 def test_a_word_is_no_unit(words):
     assert found(f"At 5 {words}")[0] == ("5", Kind.NUMBER)
+
+
+def test_a_shortcut_does_not_cut_what_follows_it():
+    assert [text for text, _ in found("Ctrl+%s ⌘<b>")] == ["Ctrl+", "%s", "<b>"]
 
 
 def test_a_language_has_units_of_its_own():

@@ -55,6 +55,8 @@ EXPECTED = {
     "O\u00adne t\u200bwo \ufb01ve\u200e.": "Eins zwei fünf.",
     "One.\u2028Two\0six.\n": "Eins. Zwei sechs.",
     "One two\nSix.\r\n\r\n  Five.\n": "Eins zwei\nSechs.\r\n\r\n  Fünf.\n",
+    "2) One two...": "2) Eins zwei...",
+    "One two\u2026": "Eins zwei\u2026",
     "One [two](six) three.": "Eins [zwei](six) drei.",
     "- [x] One ![two][1] **three**.": "- [x] Eins ![zwei][1] **drei**.",
     "One 5 mg two {a}:{b}.": "Eins 5 mg zwei {a}:{b}.",
