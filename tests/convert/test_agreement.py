@@ -54,10 +54,10 @@ def test_log_probabilities_are_the_same(converted, backend):
                 assert translator.score([source], [text]) == pytest.approx([expected], abs=1e-4)
 
 
-@pytest.mark.parametrize("precision", ["int8", "int4"])
-def test_quantised_weights_give_nearly_the_same_scores(converted, precision):
+@pytest.mark.parametrize(("precision", "error"), [("int8", 0.01), ("int4", 0.12)])
+def test_quantised_weights_give_nearly_the_same_scores(converted, precision, error):
+    """Errors are summed without their signs. At a width of 12, int4 is off by up to a tenth."""
     folder, record = converted
     pairs = record["sources"], [found[0][0] for found in record["beam"]]
     exact, rough = (Translator.load(folder, precision=x).score(*pairs) for x in (None, precision))
-    assert rough != exact
-    assert sum(rough) == pytest.approx(sum(exact), rel={"int8": 0.02, "int4": 0.5}[precision])
+    assert 0 < sum(abs(a - b) for a, b in zip(rough, exact, strict=True)) < error * -sum(exact)

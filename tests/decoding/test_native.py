@@ -1,5 +1,7 @@
 """The C++ engine against the PyTorch search."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -10,6 +12,8 @@ from cover_fast import Engine, _engine, save_model, use_backend
 from cover_fast.config import PRESETS
 from cover_fast.decoding import native
 from cover_fast.decoding.options import Request, SearchOptions
+from cover_fast.model.decoder import Decoder
+from cover_fast.model.seq2seq import pad_ids
 from cover_fast.store.arrays import Array
 
 
@@ -130,11 +134,55 @@ def test_the_module_checks_the_size_of_each_weight():
         _engine.Engine([(model.config, arrays)], "int8", None, 1)
 
 
+@pytest.mark.parametrize("name", ["decoder", "attention_score", "activation"])
+def test_the_module_refuses_a_name_that_it_does_not_know(name):
+    model = random_model()
+    arrays = {key: Array.of(x) for key, x in model.state_dict().items()}
+    fields = {key: getattr(model.config, key) for key in dir(model.config) if key[0] != "_"}
+    config = SimpleNamespace(**fields | {name: "other"})
+    with pytest.raises(ValueError, match=f"has no {name} 'other'"):
+        _engine.Engine([(config, arrays)], "float32", None, 1)
+
+
+def test_a_decoder_with_its_own_equations_is_trained_and_searched_by_them():
+    class Reversed(Decoder):
+        def advance(self, previous, state, memory):
+            features, weights = super().advance(previous, state, memory)
+            return features.flip(2), weights
+
+    model, (source, target) = random_model(), random_sources(5, 4)
+    before = model.loss(pad_ids([source]), pad_ids([target])).item()
+    weights, model.decoder = model.decoder.state_dict(), Reversed(model.config).eval()
+    model.decoder.load_state_dict(weights)
+    log_probs = model(pad_ids([source]), pad_ids([target]))[0].log_softmax(1)
+    expected = log_probs[range(len(target)), target].mean().item()
+    assert -expected != pytest.approx(before, abs=0.01)
+    with use_backend("auto"):
+        assert model.loss(pad_ids([source]), pad_ids([target])).item() == pytest.approx(-expected)
+        [score] = Engine(model).score([source], [target[:-1]])
+    assert score / len(target) == pytest.approx(expected, rel=1e-5)
+
+
 def test_int4_spends_no_precision_on_what_the_output_rows_share():
     model, pair = random_model(width=40), (random_sources(5), random_sources(9))
     before = Engine(model, precision="int4").score(*pair)
     model.decoder.output_weight.data += 10 * torch.randn(42)
     assert Engine(model, precision="int4").score(*pair) == pytest.approx(before, rel=5e-3)
+
+
+@pytest.mark.usefixtures("each_isa")
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_shortlist_is_the_whole_layer_with_the_other_tokens_ruled_out(precision):
+    model, shortlist = random_model(width=140, vocabulary=300), random_shortlist(300)
+    sources, options = random_sources(3, 9), {"n_best": 5, "max_length": 6}
+    results = Engine(model, precision=precision, shortlist=shortlist).search(sources, **options)
+    bias = model.decoder.output_bias.data.clone()
+    for source, found in zip(sources, results, strict=True):
+        kept = torch.as_tensor(shortlist.candidates(source))
+        model.decoder.output_bias.data.fill_(-1e4)[kept] = bias[kept]
+        [expected] = Engine(model, precision=precision).search([source], **options)
+        assert [h.tokens for h in found] == [h.tokens for h in expected]
+        assert [h.score for h in found] == pytest.approx([h.score for h in expected], abs=1e-4)
 
 
 def test_fast_chooses_only_what_is_not_given(tmp_path):

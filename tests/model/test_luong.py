@@ -2,10 +2,9 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 from toy import LUONG, random_luong, random_sources
 
-from cover_fast import ModelConfig
+from cover_fast import Engine, ModelConfig, use_backend
 from cover_fast.model.seq2seq import pad_ids
 from cover_fast.store.shapes import weight_shapes
 
@@ -28,12 +27,18 @@ def test_a_sentence_has_the_same_logits_alone_and_in_a_batch(model):
         torch.testing.assert_close(logits[: len(target)], alone, atol=1e-4, rtol=1e-4)
 
 
+def test_the_loss_is_the_mean_of_what_the_native_engine_scores(model):
+    """The engine has the equations a second time, in C++."""
+    sources, targets = random_sources(5, 2, 8), random_sources(3, 6, 2)
+    with use_backend("fused"):
+        scores = Engine(model).score(sources, [target[:-1] for target in targets])
+    loss = model.loss(pad_ids(sources), pad_ids(targets))
+    assert loss.item() == pytest.approx(-sum(scores) / sum(map(len, targets)), rel=1e-5)
+
+
 def test_the_loss_reaches_every_weight_even_beside_an_empty_source(model):
     source, target = pad_ids([*random_sources(5, 2), []]), pad_ids(random_sources(3, 6, 2))
-    loss = model.loss(source, target)
-    logits = model(source, target).flatten(0, 1)
-    torch.testing.assert_close(loss, F.cross_entropy(logits, target.flatten(), ignore_index=0))
-    loss.backward()
+    model.loss(source, target).backward()
     for name, weight in model.named_parameters():
         assert weight.grad.isfinite().all(), name
         assert weight.grad.any(), name

@@ -5,7 +5,8 @@ import pickle
 import shutil
 
 import pytest
-from toy import NUMBER_MODEL, SENTENCE_MODEL
+import torch
+from toy import END, NUMBER_MODEL, SENTENCE_MODEL
 
 from cover_fast import Engine, Translator, store
 
@@ -128,11 +129,26 @@ def test_alignments_without_placeholders():
     assert blank.alignment == []
 
 
-def test_an_ensemble_of_a_model_and_itself_is_that_model(translator):
-    [[alone]], [[twice]] = (
-        x.search(["One 5 euros."]) for x in (translator, Translator.load([SENTENCE_MODEL] * 2))
+def test_an_ensemble_averages_the_probabilities_of_its_folders(translator, tmp_path):
+    other = shutil.copytree(SENTENCE_MODEL, tmp_path / "other")
+    blurred = store.load_model(other)
+    blurred.decoder.output_bias.data += torch.randn_like(blurred.decoder.output_bias)
+    store.save_model(blurred, other)
+    [[best]] = Translator.load([SENTENCE_MODEL, other]).search(["One two six."])
+    assert best.text == "Eins zwei sechs."
+
+    source = torch.tensor([[*translator.tokenizers.source.encode("One two six."), END]])
+    target = torch.tensor([[*best.tokens, END]])
+    models = map(store.load_model, [SENTENCE_MODEL, other])
+    each = torch.cat([model.eval()(source, target).softmax(2) for model in models])
+    expected = each.mean(0).gather(1, target.T).log().sum().item()
+    assert best.log_prob == pytest.approx(expected, abs=1e-4)
+    assert [best.log_prob] != pytest.approx(
+        translator.score(["One two six."], [best.text]), abs=0.01
     )
-    assert (twice.text, twice.log_prob) == (alone.text, pytest.approx(alone.log_prob, abs=1e-4))
+
+
+def test_the_folders_of_an_ensemble_must_share_their_vocabularies():
     with pytest.raises(ValueError, match=r"model-v2 and .*model-v1 have different vocabularies"):
         Translator.load([SENTENCE_MODEL, NUMBER_MODEL])
 
