@@ -94,6 +94,12 @@ RULES = (
         'See «<img src="a.png"/>» and «<input>» «<!-- a b -->»',
     ),
     Rule(
+        "An element of HTML that holds code or a key",
+        Kind.NAME,
+        r"<(?i:code|kbd|samp)>[^<>]*+</(?i:code|kbd|samp)>",
+        "Press «<kbd>S</kbd>» and type «<code>go on</code>»",
+    ),
+    Rule(
         "A tag that opens a block of a page",
         Kind.OPEN,
         rf"<{_BLOCK}{_ATTRIBUTES}",
@@ -221,6 +227,12 @@ RULES = (
         r"""``(?:[^`]|`(?!`))++``(?!`) | `[^`]++` | %[A-Z_]{2,}+% | (?<!\w)[$@\#][^\W\d]\w*+
           | (?<!\w)%\d++(?![\w$.]\w|[a-z])""",
         "«`ls -l`» «``a`b``» «%PATH%» «$HOME» «@user» «#topic» «%1»",
+    ),
+    Rule(
+        "A field that starts with a colon, or the name of an emoji",
+        Kind.NAME,
+        r"(?<!\S):[a-z]\w*+:?",
+        "Hello «:name», note: «:tada:»",
     ),
     Rule(
         "A field of printf for text",
