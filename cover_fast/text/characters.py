@@ -4,6 +4,7 @@ import html
 import re
 import unicodedata
 from collections.abc import Container, Iterator, Mapping
+from itertools import groupby
 from typing import NamedTuple
 
 # Soft hyphens, zero-width spaces, word joiners and direction marks. Joiners are spelling, and stay.
@@ -20,6 +21,9 @@ _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 # Only LF and CRLF break a line. Python would also break one at these, which are read as spaces.
 _OTHER_BREAKS = "\0\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 _OTHER_BREAK = re.compile(rf"[{_OTHER_BREAKS}]|\r(?!\n)")
+
+# Every long run of combining marks is within one of these.
+_MANY_SYMBOLS = re.compile(r"[^\w\0-\x7f]{32,}")
 
 _APOSTROPHES = "'`\u00b4\u02b9\u02bb\u02bc\u2018\u2019\u201b\u2032\uff07"
 # An entity, an escape (but not the start of a path), or another way to write an apostrophe.
@@ -55,7 +59,16 @@ class _Respelling(NamedTuple):
 
 
 def composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    """NFC. Python takes quadratic time to order a run of marks, so long ones are ordered first."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _MANY_SYMBOLS.sub(_in_canonical_order, text))
+
+
+def _in_canonical_order(run: re.Match[str]) -> str:
+    decomposed = "".join(unicodedata.normalize("NFD", character) for character in run[0])
+    groups = groupby(decomposed, key=lambda character: unicodedata.combining(character) > 0)
+    return "".join("".join(sorted(group, key=unicodedata.combining)) for _, group in groups)
 
 
 def replaced(text: str, replacements: Mapping[str, str]) -> str:

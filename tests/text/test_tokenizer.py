@@ -1,4 +1,5 @@
 import unicodedata
+from unittest import mock
 
 import pytest
 from hypothesis import example, given
@@ -29,6 +30,20 @@ def test_unseen_text_survives(tokenizer, text):
 @example("\ufdd0 \u2581")
 def test_any_text_comes_back_clean(tokenizer, text):
     assert tokenizer.decode(tokenizer.encode(text)) == clean(text).replace("\ufdd0", "\u2581")
+
+
+@given(st.text("\u0301\u0316\u0327\u0344\u0f71\u0f73\u2192\u0338", min_size=30, max_size=90))
+def test_a_long_run_of_marks_is_composed_like_a_short_one(marks):
+    assert clean(f"é{marks}c{marks}") == unicodedata.normalize("NFC", f"é{marks}c{marks}")
+
+
+@pytest.mark.parametrize("marks", ["\u0301\u0316", "\u0f73\u0f71"], ids=ascii)
+def test_python_is_left_no_long_run_of_marks_to_sort(marks):
+    """Its sort is quadratic: 160 KB of these took over five seconds."""
+    with mock.patch.object(unicodedata, "normalize", wraps=unicodedata.normalize) as normalize:
+        clean("a" + marks * 500)
+    (long,) = [call.args[1] for call in normalize.call_args_list if len(call.args[1]) > 1]
+    assert unicodedata.is_normalized("NFD", long)
 
 
 def test_forms_that_look_alike_are_one_source():
