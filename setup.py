@@ -26,18 +26,21 @@ else:
     import torch
     from torch.utils.cpp_extension import BuildExtension, include_paths, library_paths
 
-# All but torch, so that adding it is enough to make every command work.
-DEPENDENCIES = [
+RUNTIME_DEPENDENCIES = [
     "click>=8.2",
-    "filelock>=3.12",
     "numpy",
-    "rapidfuzz>=3",
     "rich>=13",
-    "sacrebleu>=2.4",
     "safetensors>=0.4",
     "sentencepiece>=0.2",
     "sentencex>=1.0",
+]
+# cover_fast/runtime.py tells the runtime's users when they need these.
+OTHER_DEPENDENCIES = [
+    "filelock>=3.12",
+    "rapidfuzz>=3",
+    "sacrebleu>=2.4",
     "tabulate>=0.9",
+    "torch>=2.10",
 ]
 # Only LibTorch's stable ABI as of 2.10 is used, so one binary runs under every later torch.
 STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
@@ -178,7 +181,7 @@ def set_up_runtime() -> None:
     with ParallelCompile("MAX_JOBS"):
         setup(
             ext_modules=[engine("-std=c++17")],
-            install_requires=DEPENDENCIES,
+            install_requires=RUNTIME_DEPENDENCIES,
             # A folder of its own, or the wheel would take in the modules of an earlier full build.
             options={"build": {"build_base": "build/runtime"}},
         )
@@ -188,7 +191,7 @@ def set_up_all() -> None:
     Build.nvcc = find_nvcc()
     setup(
         ext_modules=extensions(Build.nvcc),
-        install_requires=["torch>=2.10", *DEPENDENCIES],
+        install_requires=RUNTIME_DEPENDENCIES + OTHER_DEPENDENCIES,
         cmdclass={"build_ext": Build},
     )
 

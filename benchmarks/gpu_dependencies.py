@@ -13,8 +13,9 @@ TOOLS = ["setuptools", "pybind11", "pytest", "pytest-benchmark", "hypothesis"]
 def package_dependencies() -> list[str]:
     """From the text of setup.py, which cannot be imported without the build's tools."""
     setup = (Path(__file__).parents[1] / "setup.py").read_text("utf-8")
-    listed = re.findall(r"^DEPENDENCIES = (\[.*?^\])", setup, re.MULTILINE | re.DOTALL)[0]
-    return [re.split(r"[^\w-]", requirement)[0] for requirement in ast.literal_eval(listed)]
+    lists = re.findall(r"^\w+_DEPENDENCIES = (\[.*?^\])", setup, re.MULTILINE | re.DOTALL)
+    requirements = [x for listed in lists for x in ast.literal_eval(listed)]
+    return sorted(re.split(r"[^\w-]", requirement)[0] for requirement in requirements)
 
 
 def is_installed(name: str) -> bool:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from cover_fast._version import __version__
 from cover_fast.backend import use_backend
 from cover_fast.config import ModelConfig
+from cover_fast.processes import uninterrupted
+from cover_fast.runtime import beyond_runtime
 
 if TYPE_CHECKING:
     from cover_fast import ops
@@ -80,10 +82,13 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name == "ops":
-        return importlib.import_module(f"{__name__}.ops")
+        with beyond_runtime(f"{__name__}.ops"):
+            return importlib.import_module(f"{__name__}.ops")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    with uninterrupted, beyond_runtime(f"{__name__}.{name}"):
+        module = importlib.import_module(f"{__name__}.{_LAZY[name]}")
+    value = globals()[name] = getattr(module, name)
     return value
 
 

@@ -15,6 +15,7 @@ import click
 from cover_fast import __version__
 from cover_fast.backend import BackendError
 from cover_fast.cli.flags import repeat_flags
+from cover_fast.runtime import beyond_runtime
 
 # Each command has its own name in this module of the folder.
 COMMANDS = {
@@ -78,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     logging.getLogger("cover_fast").handlers = [_Warnings()]
     arguments = repeat_flags(sys.argv[1:] if arguments is None else arguments)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), beyond_runtime("this command"):
             warnings.showwarning = _warn
             with app.make_context("cover-fast", arguments) as context:
                 app.invoke(context)

@@ -12,6 +12,8 @@ from cover_fast.decoding.hypothesis import Decoded, Hypothesis
 from cover_fast.decoding.options import Request, Sampling, SearchOptions
 from cover_fast.decoding.parts import EngineParts, Origin, from_folders, from_models
 from cover_fast.files import StrPath
+from cover_fast.processes import uninterrupted
+from cover_fast.runtime import beyond_runtime
 from cover_fast.store.shortlist import Shortlist
 
 if TYPE_CHECKING:
@@ -81,11 +83,13 @@ class Engine:
             threads=threads,
             fast=fast,
         )
-        return cls(from_folders(origin))
+        with uninterrupted, beyond_runtime("any search but the native one on the CPU"):
+            return cls(from_folders(origin))
 
     @property
     def device(self) -> "torch.device":
-        import torch
+        with beyond_runtime("Engine.device"):
+            import torch
 
         return torch.device(self._device)
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from cover_fast.processes import uninterrupted
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -67,14 +69,15 @@ class AttentionMap(Deferred):
 
     def value(self) -> Any:
         """A tensor, or a NumPy array where torch is not installed."""
-        import numpy
+        with uninterrupted:
+            import numpy
 
-        matrix = numpy.array(self.weights).reshape(-1, self.width)
-        try:
-            import torch
-        except ImportError:
-            return matrix
-        return torch.from_numpy(matrix)
+            matrix = numpy.array(self.weights).reshape(-1, self.width)
+            try:
+                import torch
+            except ImportError:
+                return matrix
+            return torch.from_numpy(matrix)
 
 
 class Decoded(NamedTuple):

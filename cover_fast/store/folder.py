@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 from cover_fast.config import ModelConfig
 from cover_fast.corpus.lines import read_lines
 from cover_fast.files import StrPath, remove, write_bytes
+from cover_fast.runtime import beyond_runtime
 from cover_fast.settings import Checksums, SearchSettings, Settings, TextSettings
 from cover_fast.store.arrays import FLOAT_TYPES, Array, read_arrays, write_tensors
 from cover_fast.store.shapes import weight_shapes
@@ -68,7 +69,8 @@ def save_model(model: "Seq2Seq", folder: StrPath, *, dtype: "torch.dtype | None"
 
 def load_model(folder: StrPath) -> "Seq2Seq":
     """The model in `folder`: on the CPU, in float32, in evaluation mode. Nothing is unpickled."""
-    from cover_fast.model.seq2seq import Seq2Seq
+    with beyond_runtime("load_model"):
+        from cover_fast.model.seq2seq import Seq2Seq
 
     config = load_config(folder)
     arrays = load_weights(folder, config)

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 
+from cover_fast.processes import uninterrupted
 from cover_fast.text.languages import Language
 from cover_fast.text.placeholders import Kind
 from cover_fast.text.spans import Span
@@ -42,7 +43,8 @@ def line_ends(text: str, spans: Sequence[Span] = ()) -> list[int]:
 
 
 def _splitter_ends(text: str, language: Language) -> Iterator[int]:
-    import sentencex  # a model that splits no lines runs without it
+    with uninterrupted:
+        import sentencex  # a model that splits no lines runs without it
 
     try:
         sentences = sentencex.segment(language.code, text)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import sentencepiece
 
 from cover_fast.config import END, PAD, START, UNKNOWN
+from cover_fast.processes import uninterrupted
 from cover_fast.text.characters import LAYOUT, composed, replaced
 from cover_fast.text.placeholders import PLACEHOLDERS
 
@@ -69,7 +70,8 @@ def _prepare(text: str, is_source: bool) -> bytes:
 
 def _each(convert: Any, items: list[Any]) -> list[Any]:
     """Sentencepiece is faster on a list, but starts a thread for it."""
-    return convert(items, num_threads=1) if len(items) > 16 else list(map(convert, items))
+    with uninterrupted:
+        return convert(items, num_threads=1) if len(items) > 16 else list(map(convert, items))
 
 
 @contextmanager
@@ -226,7 +228,8 @@ class Tokenizer(BaseTokenizer):
         encoded = _each(self._model.encode, prepared)
         for i, ids in enumerate(encoded):
             if UNKNOWN in ids:  # sentencepiece makes one token of a run of unknown words
-                encoded[i] = [x for word in prepared[i].split() for x in self._model.encode(word)]
+                words = _each(self._model.encode, prepared[i].split())
+                encoded[i] = [x for word in words for x in word]
         return encoded
 
     def decode_all(self, sentences: list[list[int]]) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Self
 import sentencepiece
 
 from cover_fast.config import END, PAD, UNKNOWN
+from cover_fast.processes import uninterrupted
 from cover_fast.text.tokenizer import SPACE_MARK, STAND_IN, BaseTokenizer, clean
 
 
@@ -70,7 +71,8 @@ class Vocabulary(BaseTokenizer):
     def split(self, text: str) -> list[str]:
         """A word is cleaned only if it is unknown as it stands, since a token may hold anything."""
         if self._model is not None:
-            return self._model.encode(text.strip(), out_type=str)
+            with uninterrupted:
+                return self._model.encode(text.strip(), out_type=str)
         words = filter(None, text.removesuffix("\r").split(" "))
         return [x for word in words for x in ([word] if word in self._ids else clean(word).split())]
 
@@ -97,7 +99,8 @@ class Vocabulary(BaseTokenizer):
         return self._join([next(copies) if i == UNKNOWN else self.tokens[i] or "" for i in ids])
 
     def _join(self, tokens: list[str]) -> str:
-        text = " ".join(tokens) if self._model is None else self._model.decode_pieces(tokens)
+        with uninterrupted:
+            text = " ".join(tokens) if self._model is None else self._model.decode_pieces(tokens)
         return re.sub("[\r\n]", " ", text)
 
     def pieces(self, ids: Sequence[int]) -> list[str]:

@@ -18,6 +18,7 @@ from cover_fast import store
 from cover_fast.decoding.engine import Engine
 from cover_fast.decoding.options import SearchOptions
 from cover_fast.files import StrPath
+from cover_fast.processes import uninterrupted
 from cover_fast.settings import TextSettings
 from cover_fast.text.glossary import Glossary
 from cover_fast.text.tokenizer import Tokenizers
@@ -109,8 +110,9 @@ class Translator:
             split_sentences, glossary: as for `search`, for every call that gives none itself.
         """
         folders = store.folder_list(store.BUNDLED_MODEL if folder is None else folder)
-        tokenizers = _shared_tokenizers(folders)
-        settings = store.load_settings(folders[0]).text
+        with uninterrupted:
+            tokenizers = _shared_tokenizers(folders)
+            settings = store.load_settings(folders[0]).text
         if split_sentences is not None:
             settings = replace(settings, split_sentences=split_sentences)
         arguments: dict[str, Any] = {
