@@ -67,7 +67,9 @@ def freeze(model: Model, *, precision: str = "float32") -> Model:
     if not any(isinstance(m, nn.LSTM | ConvStack | FrozenLayer) for m in model.modules()):
         message = "cover_fast.freeze has nothing to freeze: no nn.LSTM, CoveREncoder or ConvStack"
         warnings.warn(f"{message} is in {type(model).__name__}", stacklevel=2)
-    return copy_with(model, frozen).eval()
+    result = copy_with(model, frozen)
+    result.eval()  # which returns None where a class's own `train` does, as in Stanza
+    return result
 
 
 def _obstacle(layer: nn.LSTM | ConvStack) -> str | None:
@@ -81,7 +83,8 @@ def _obstacle(layer: nn.LSTM | ConvStack) -> str | None:
 def _frozen(original: nn.LSTM | ConvStack, precision: str) -> FrozenLayer:
     design = _design(original, precision)
     # Bringing the weights up to date changes a module, so that is done to a copy.
-    layer = copy_with(original, {}).eval()
+    layer = copy_with(original, {})
+    layer.eval()
     with torch.no_grad():
         weights = {name: _settled_weight(layer, name) for name in design.shapes()}
 

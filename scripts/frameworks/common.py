@@ -45,6 +45,7 @@ def check_learning(name: str, step: Callable[[], float], steps: int) -> None:
 
 def race(name: str, model: torch.nn.Module, run: Callable[[Any], object], rounds: int) -> None:
     """Prints how much faster `run(model)` is with the model frozen."""
+    model.eval()
     models = {"stock": model} | {p: freeze(model, precision=p) for p in PRECISIONS}
     with torch.no_grad():
         times = in_turns({key: functools.partial(run, m) for key, m in models.items()}, rounds)

@@ -52,7 +52,7 @@ def check_lemmatizer(path: Path, *, convolutions: bool) -> None:
 
 def time_character_model() -> None:
     settings = charlm.parse_args(["--shorthand", "en_test"])
-    model = CharacterLanguageModel(settings, {"char": CharVocab([list(string.printable)])}).eval()
+    model = CharacterLanguageModel(settings, {"char": CharVocab([list(string.printable)])})
     sentences = [line.split() for line in common.sentences_to_time()]
     name = f"Stanza's character model of {settings['char_hidden_dim']}, 32 sentences"
     common.race(name, model, lambda m: m.build_char_representation(sentences), 5)
@@ -71,7 +71,7 @@ def time_lemmatizer(path: Path) -> None:
         return trainer.predict(batch)
 
     name = f"Stanza's lemmatizer over character models, {len(words)} words"
-    common.race(name, trainer.model.eval(), lemmatize, 5)
+    common.race(name, trainer.model, lemmatize, 5)
 
 
 if __name__ == "__main__":

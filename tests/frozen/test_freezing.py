@@ -173,6 +173,9 @@ class Rebuilt(nn.Module):
 
 
 class Forgetful(Rebuilt):
+    def train(self, mode=True):
+        super().train(mode)
+
     def __deepcopy__(self, _memo):
         return Forgetful()
 
@@ -191,9 +194,9 @@ class Locked(nn.Module):
 
 @pytest.mark.parametrize("kind", [Rebuilt, Forgetful, Locked])
 def test_a_parent_with_its_own_way_of_being_copied(kind):
-    model, x = nn.Sequential(kind()), torch.randn(5, 4)
-    model[0].rnn = CoveREncoder(4, 3)
+    model, x = kind(), torch.randn(5, 4)
+    model.rnn = CoveREncoder(4, 3)
     for frozen in freeze(model), freeze(freeze(model)):
-        assert frozen[0].rnn.precision == "float32"
+        assert frozen.rnn.precision == "float32"
         torch.testing.assert_close(frozen(x), model(x))
         assert not set(frozen.parameters()) & set(model.parameters())
