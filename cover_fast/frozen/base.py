@@ -1,13 +1,14 @@
 """What all frozen layers share: their packed weights, and the way to and from the stored form."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from cover_fast.frozen import stored
-from cover_fast.frozen.stack import Design, Matrix
+from cover_fast.frozen.stack import INPUT_SCALE, Design, Matrix
+from cover_fast.ops.arguments import is_autocasting
 from cover_fast.ops.libraries import CPU
 
 _LARGEST_HALF = torch.finfo(torch.float16).max
@@ -21,12 +22,12 @@ class FrozenLayer(nn.Module):
         dtype: of the original, and so of this layer's inputs and outputs.
     """
 
-    _like: Tensor  # empty; it follows `.to(dtype)` as the original's weights would
-
     def __init__(self, design: Design, weights: Mapping[str, Tensor], dtype: torch.dtype) -> None:
         super().__init__()
         self._design = design
-        self.register_buffer("_like", torch.empty(0, dtype=dtype, device="cpu"), persistent=False)
+        self._dtype = dtype
+        if design.scales_input:
+            weights = {**weights, INPUT_SCALE: _input_scale(design, weights)}
         self._pack(weights)
 
     @property
@@ -37,19 +38,31 @@ class FrozenLayer(nn.Module):
         check_kernels()
         matrices = self._design.matrices()
         sums = [_checked_bias(matrix, weights) for matrix in matrices]
-        rows = [weights[matrix.name].flatten(1) for matrix in matrices]
+        scale = weights.get(INPUT_SCALE)
+        rows = [
+            weights[m.name] / scale if m.precision == "int16" else weights[m.name].flatten(1)
+            for m in matrices
+        ]
         layout = list(self._design.layout())
-        self._packed: Tensor = CPU.ops.pack_stack(rows, sums, layout)
+        self._packed: Tensor = CPU.ops.pack_stack(rows, sums, scale, layout)
         self._layout = layout
-        self._biases = {name: weights[name].clone() for m in matrices for name in m.biases}
+        self._vectors = {name: x.clone() for name, x in weights.items() if x.dim() == 1}
 
     def _weight(self, name: str) -> Tensor:
         """A float32 copy of one weight or bias, as it was rounded."""
-        if name in self._biases:
-            return self._biases[name].clone()
-        index = [matrix.name for matrix in self._design.matrices()].index(name)
+        if name in self._vectors:
+            return self._vectors[name].clone()
+        matrices = self._design.matrices()
+        index = [matrix.name for matrix in matrices].index(name)
         rows = CPU.ops.unpack_matrix(self._packed, self._layout, index)
-        return rows.view(self._design.shapes()[name])
+        if matrices[index].precision == "int16":
+            rows *= self._vectors[INPUT_SCALE]
+        return rows.view(matrices[index].shape)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`.to(dtype)` changes the dtype of inputs and outputs, as it would for the original."""
+        self._dtype = fn(torch.empty(0, dtype=self._dtype, device="cpu")).dtype
+        return super()._apply(fn, recurse)
 
     def _as_float32(self, name: str, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
@@ -59,22 +72,21 @@ class FrozenLayer(nn.Module):
                 f"a frozen layer runs on the CPU, but {name} is on {x.device}: keep the model and "
                 "its inputs on the CPU, or use the original model there"
             )
-        autocast = x.is_floating_point() and torch.is_autocast_enabled("cpu")
-        if x.dtype != self._like.dtype and not autocast:
-            raise ValueError(f"{name} must be {self._like.dtype} like the layer, got {x.dtype}")
+        if x.dtype != self._dtype and not (x.is_floating_point() and is_autocasting(x.device)):
+            raise ValueError(f"{name} must be {self._dtype} like the layer, got {x.dtype}")
         return x if x.dtype == torch.float32 else x.float()
 
     def _as_own_dtype(self, *results: Tensor) -> tuple[Tensor, ...]:
-        dtype = self._like.dtype
+        dtype = self._dtype
         return results if dtype == torch.float32 else tuple(x.to(dtype) for x in results)
 
     def _to_stored(self) -> dict[str, Tensor]:
-        weights = {name: self._weight(name) for name in self._design.shapes()}
+        weights = {name: self._weight(name) for name in self._design.shapes()} | self._vectors
         return stored.to_stored(self._design, weights)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        del state["_packed"], state["_layout"], state["_biases"]
+        del state["_packed"], state["_layout"], state["_vectors"]
         state["_design"] = self._design._asdict()
         state["_stored"] = self._to_stored()
         return state
@@ -126,6 +138,18 @@ class FrozenLayer(nn.Module):
 def check_kernels() -> None:
     if CPU.problem:
         raise RuntimeError(f"frozen layers need the CPU kernels, but {CPU.problem}")
+
+
+def _input_scale(design: Design, weights: Mapping[str, Tensor]) -> Tensor:
+    """For each feature, the power of two that is nearest above the size of its weights.
+
+    Training makes weights small where inputs are large. Moving that size from the weights to the
+    inputs evens out both, so that one scale can serve a whole row of either.
+    """
+    first = [weights[matrix.name] for matrix in design.matrices() if matrix.precision == "int16"]
+    sizes = torch.cat(first).abs().amax(0)
+    exponents = sizes.clamp(min=1e-30).log2().ceil()
+    return (exponents - exponents.max()).clamp(min=-60).exp2()
 
 
 def _checked_bias(matrix: Matrix, weights: Mapping[str, Tensor]) -> Tensor:

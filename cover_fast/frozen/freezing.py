@@ -35,8 +35,8 @@ def freeze(model: Model, *, precision: str = "float32") -> Model:
 
     Args:
         precision: `float32` equals the original up to rounding. `float16` stores the weights in
-            half the bytes, and sums in float32. `int8` is the fastest and smallest; it keeps in
-            float16 the weights that meet a layer's own input, which may have any range.
+            half the bytes, and sums in float32. `int8` is the fastest and smallest; it keeps 16
+            bits for the product with a layer's own input, which may have any range.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")

@@ -60,7 +60,7 @@ class FrozenLSTM(FrozenLayer):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("weight_", "bias_")) and name in self._design.shapes():
-            return self._weight(name).to(self._like.dtype)
+            return self._weight(name).to(self._dtype)
         return super().__getattr__(name)
 
     def extra_repr(self) -> str:
@@ -79,7 +79,7 @@ class _WithConvolutions(FrozenLayer):
         )
         weights = {name: self._weight(f"convs.{name}") for name in convs.state_dict()}
         convs.load_state_dict(weights, assign=True)
-        return convs.to(self._like.dtype).requires_grad_(False)
+        return convs.to(self._dtype).requires_grad_(False)
 
 
 class FrozenCoveREncoder(FrozenLSTM, _WithConvolutions):

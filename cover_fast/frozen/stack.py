@@ -9,6 +9,8 @@ from cover_fast.config import ACTIVATIONS
 from cover_fast.ops.libraries import CPU
 
 PRECISIONS = "float32", "float16", "int8"
+# A factor for each feature of the input. The weights of an int16 matrix are divided by it.
+INPUT_SCALE = "input_scale"
 
 
 class Matrix(NamedTuple):
@@ -34,20 +36,26 @@ class Design(NamedTuple):
 
     def matrices(self) -> list[Matrix]:
         """In the order of the native stack, and in the precisions that it gives them."""
-        unbounded = "float16" if self.precision == "int8" else self.precision
+        first = others = self.precision
+        if self.precision == "int8":
+            first = "int16"
+            others = "int8" if self.lstm_layers else "float16"
         width, gates = self.directions * self.size, 4 * self.size
         found = []
         for layer in range(self.lstm_layers):
-            depth, precision = (width, self.precision) if layer else (self.input_size, unbounded)
+            depth, precision = (width, others) if layer else (self.input_size, first)
             for end in (f"l{layer}", f"l{layer}_reverse")[: self.directions]:
                 biases = (f"bias_ih_{end}", f"bias_hh_{end}") if self.bias else ()
                 found.append(Matrix(f"weight_ih_{end}", (gates, depth), precision, biases))
-                found.append(Matrix(f"weight_hh_{end}", (gates, self.size), self.precision, ()))
+                found.append(Matrix(f"weight_hh_{end}", (gates, self.size), others, ()))
         shape = width, width, self.kernel_size
-        precision = self.precision if self.lstm_layers else unbounded
         for i in range(self.conv_layers):
-            found.append(Matrix(f"convs.{i}.weight", shape, precision, (f"convs.{i}.bias",)))
+            found.append(Matrix(f"convs.{i}.weight", shape, others, (f"convs.{i}.bias",)))
         return found
+
+    @property
+    def scales_input(self) -> bool:
+        return self.precision == "int8" and self.lstm_layers > 0
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of all weights and biases, by name."""

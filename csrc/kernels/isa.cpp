@@ -31,8 +31,8 @@ std::atomic<const Isa*> selected{nullptr};
 }  // namespace
 
 const Products& Isa::products(Precision precision) const {
-  const Products* all[] = {&kernels->float32, &kernels->float16, &quantized->int8,
-                           &quantized->int4};
+  const Products* all[] = {&kernels->float32, &kernels->float16, &quantized->int8, &quantized->int4,
+                           &quantized->int16};
   return *all[int(precision)];
 }
 

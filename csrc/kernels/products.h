@@ -2,8 +2,7 @@
 //
 // Weights and activations are encoded row by row into 32-bit words, which only the table that made
 // them can read. A row of weights carries its bias and its scale among its words, so any choice of
-// rows can be packed without further bookkeeping. All but `convolve` runs on the caller's thread
-// and allocates nothing.
+// rows can be packed without further bookkeeping. All but `convolve` runs on the caller's thread.
 #pragma once
 
 #include <cstdint>
@@ -47,7 +46,7 @@ constexpr int64_t kInt4Group = 128;
 
 // Every instruction set computes the same integer sums.
 struct QuantizedProducts {
-  Products int8, int4;
+  Products int8, int4, int16;
 };
 namespace avx512vnni {
 extern const QuantizedProducts kQuantized;

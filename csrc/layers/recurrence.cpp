@@ -88,8 +88,14 @@ class Pass {
     const int64_t depth = input_.depth, words = input_.input_words();
     const Scratch inputs(count * words);
     parallel_for(count, depth, [&](int64_t begin, int64_t end) {
+      const Scratch scaled(layer_.x_scales ? depth : 0);
       for (int64_t i = begin; i < end; ++i) {
-        input_.products->encode_input(layer_.x + rows[i] * depth, depth, inputs.data() + i * words);
+        const float* x = layer_.x + rows[i] * depth;
+        if (layer_.x_scales) {
+          std::transform(x, x + depth, layer_.x_scales, scaled.data(), std::multiplies<>());
+          x = scaled.data();
+        }
+        input_.products->encode_input(x, depth, inputs.data() + i * words);
       }
     });
     parallel_for(input_.blocks(), input_.block_cost(count), [&](int64_t begin, int64_t end) {

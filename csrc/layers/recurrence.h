@@ -38,7 +38,8 @@ struct Recurrence {
   const Kernels& kernels;
   const Sequences& sequences;
   std::vector<Direction> directions;
-  const float* x;  // [rows, input.depth], or null if the next is given
+  const float* x;         // [rows, input.depth], or null if there are `given_sums`
+  const float* x_scales;  // [input.depth] factors of x, or null
   const InputSums& given_sums;
   float* y;  // [rows, directions * size]; padding is not written
   const Poll& poll;

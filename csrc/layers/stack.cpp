@@ -4,28 +4,28 @@
 
 namespace cover_fast::cpu {
 
-Stack::Stack(const StackShape& shape, const Kernels& kernels, const Products& unbounded,
-             const Products& bounded, const std::function<Word*(int64_t)>& memory)
+Stack::Stack(const StackShape& shape, const Kernels& kernels, const Products& first,
+             const Products& others, const std::function<Word*(int64_t)>& memory)
     : shape_(shape), kernels_(kernels) {
   const int64_t gates = gate_count(shape.size), width = shape.width();
-  const Packed first_input{&unbounded, shape.input_size ? gates : 0, shape.input_size};
-  const Packed later_input{&bounded, gates, width};
+  const Packed first_input{&first, shape.input_size ? gates : 0, shape.input_size};
+  const Packed later_input{&others, gates, width};
   matrices_.reserve(lstm_matrices() + shape.conv_layers);
   for (int64_t i = 0; i < shape.lstm_layers * shape.directions; ++i) {
     matrices_.push_back(i < shape.directions ? first_input : later_input);
-    matrices_.push_back({&bounded, gates, shape.size});
+    matrices_.push_back({&others, gates, shape.size});
   }
-  // The residuals carry the range of the first convolution's input through all of them.
-  const Packed conv{shape.lstm_layers ? &bounded : &unbounded, width, shape.taps * width};
+  const Packed conv{&others, width, shape.taps * width};
   matrices_.insert(matrices_.end(), shape.conv_layers, conv);
 
-  int64_t words = 0;
+  int64_t words = shape.scales_input ? shape.input_size : 0;
   for (const Packed& matrix : matrices_) words += matrix.words();
   Word* next = memory(words);
   for (Packed& matrix : matrices_) {
     matrix.data = next;
     next += matrix.words();
   }
+  if (shape.scales_input) input_scales_ = next;
 }
 
 int64_t Stack::outputs(int64_t index) const {
@@ -68,7 +68,8 @@ void Stack::run(const StackCall& call) const {
   States states = call.states;
   for (int64_t layer = 0; layer < shape_.lstm_layers; ++layer) {
     float* y = next_output();
-    Recurrence lstm{kernels_, call.sequences, {}, x, call.given_sums, y, call.poll};
+    const float* scales = layer ? nullptr : input_scales_;
+    Recurrence lstm{kernels_, call.sequences, {}, x, scales, call.given_sums, y, call.poll};
     for (int64_t direction = 0; direction < shape_.directions; ++direction, matrix += 2) {
       lstm.directions.push_back({matrix[0], matrix[1], states});
       states.h += call.states_stride;

@@ -15,6 +15,7 @@ struct StackShape {
   int64_t conv_layers, taps;
   Activation activation;
   bool causal;
+  bool scales_input;  // by a factor for each feature, before its product
 
   int64_t width() const { return directions * size; }
 };
@@ -33,10 +34,10 @@ struct StackCall {
 // layer, and then the convolutions.
 class Stack {
  public:
-  // `unbounded` serves the products whose inputs may have any range, and `bounded` those that
-  // follow an LSTM. `memory` gives that many words, which must outlast the stack.
-  Stack(const StackShape& shape, const Kernels& kernels, const Products& unbounded,
-        const Products& bounded, const std::function<Word*(int64_t words)>& memory);
+  // `first` serves the first LSTM layer's input, and `others` all else. `memory` gives that many
+  // words, which must outlast the stack.
+  Stack(const StackShape& shape, const Kernels& kernels, const Products& first,
+        const Products& others, const std::function<Word*(int64_t words)>& memory);
 
   int64_t matrices() const { return matrices_.size(); }
   // The shape of a matrix as torch has it, with a convolution's last two axes as one.
@@ -45,6 +46,8 @@ class Stack {
 
   // An LSTM's two biases come summed, with weight_ih.
   void pack(int64_t index, const Affine& layer) const;
+  // Where the caller writes the input's factors, or null if it has none.
+  float* input_scales() const { return input_scales_; }
   // Writes a matrix's weights as they were rounded.
   void unpack(int64_t index, float* out) const;
 
@@ -56,6 +59,7 @@ class Stack {
   const StackShape shape_;
   const Kernels& kernels_;
   std::vector<Packed> matrices_;
+  float* input_scales_ = nullptr;
 };
 
 }  // namespace cover_fast::cpu

@@ -44,16 +44,21 @@ struct Layout {
     shape.taps = take("kernel_size", 1, kDeepest);
     shape.activation = Activation(take("the activation", 0, int(Activation::kSigmoid)));
     shape.causal = take("causal", 0, 1);
+    shape.scales_input = precision == Precision::kInt8 && shape.lstm_layers;
     if (!shape.lstm_layers && shape.input_size != shape.width()) {
       refuse("without an LSTM, input_size must be ", shape.width(), ", got ", shape.input_size);
     }
   }
 
-  // int8 keeps to inputs that come from an LSTM. A user's may differ in size by any factor, and the
-  // weights that meet them by its inverse.
+  // int8 keeps to inputs that come from an LSTM, since a user's can have any range. Without an LSTM
+  // the residuals carry that range through all convolutions.
   Stack stack(const std::function<Word*(int64_t)>& memory) const {
-    const Precision unbounded = precision == Precision::kInt8 ? Precision::kFloat16 : precision;
-    return {shape, *isa->kernels, isa->products(unbounded), isa->products(precision), memory};
+    Precision first = precision, others = precision;
+    if (precision == Precision::kInt8) {
+      first = Precision::kInt16;
+      if (!shape.lstm_layers) others = Precision::kFloat16;
+    }
+    return {shape, *isa->kernels, isa->products(first), isa->products(others), memory};
   }
 
   Stack stack(const Tensor& packed) const {
@@ -68,9 +73,10 @@ struct Layout {
   }
 };
 
-// `weights` has a matrix [outputs, depth] for each of the stack's, and `biases` a vector.
+// `weights` has a matrix [outputs, depth] for each of the stack's, and `biases` a vector. Only a
+// stack that scales its input reads `input_scales`.
 Tensor pack_stack(const std::vector<Tensor>& weights, const std::vector<Tensor>& biases,
-                  const Numbers& layout) {
+                  const Optional& input_scales, const Numbers& layout) {
   Tensor packed;
   const Stack stack = Layout(layout).stack([&](int64_t words) {
     packed = kBytes.empty({words * int64_t(sizeof(Word))});
@@ -80,6 +86,11 @@ Tensor pack_stack(const std::vector<Tensor>& weights, const std::vector<Tensor>&
   if (int64_t(weights.size()) != stack.matrices() || biases.size() != weights.size()) {
     refuse("weights and biases must number ", stack.matrices(), ", got ", weights.size(), " and ",
            biases.size());
+  }
+  if (stack.input_scales()) {
+    if (!input_scales) refuse("input_scales must be a tensor, got None");
+    const Tensor scales = kFloat.checked("input_scales", *input_scales, {stack.depth(0)});
+    std::copy_n(input<float>(scales), stack.depth(0), stack.input_scales());
   }
   for (int64_t i = 0; i < stack.matrices(); ++i) {
     const int64_t outputs = stack.outputs(i), depth = stack.depth(i);
@@ -155,9 +166,23 @@ void zero_padding(const Sequences& sequences, int64_t width, float* y) {
   }
 }
 
+// It goes around torch's dispatcher, which would take as long as a small layer's step.
+Tensor new_floats(Shape shape) {
+  int64_t strides[3], stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = stride;
+    stride *= std::max<int64_t>(shape[axis], 1);
+  }
+  AtenTensorHandle handle;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(shape.size(), shape.data(), strides,
+                                                  aoti_torch_dtype_float32(),
+                                                  aoti_torch_device_type_cpu(), 0, &handle));
+  return Tensor(handle);
+}
+
 // A new tensor that the stack can advance in place.
 Tensor first_state(const char* name, const Optional& given, Shape shape) {
-  const Tensor state = kFloat.empty(shape);
+  const Tensor state = new_floats(shape);
   if (given) {
     const Tensor dense = kFloat.checked(name, *given, shape);
     std::copy_n(input<float>(dense), state.numel(), output<float>(state));
@@ -186,7 +211,7 @@ std::tuple<Tensor, Tensor, Tensor> run_stack(const Tensor& any_x, const Optional
   if (x.dim() == 2 && !batch_sizes) state_sizes.erase(state_sizes.begin() + 1);
   const Tensor h = first_state("h_0", h_0, state_sizes), c = first_state("c_0", c_0, state_sizes);
   sizes.back() = shape.width();
-  const Tensor y = kFloat.empty(sizes);
+  const Tensor y = new_floats(sizes);
   prefer_huge_pages(output<float>(y), y.numel() * sizeof(float));
   if (!batch_sizes) zero_padding(sequences, shape.width(), output<float>(y));
 
@@ -202,7 +227,9 @@ std::tuple<Tensor, Tensor, Tensor> run_stack(const Tensor& any_x, const Optional
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
-  m.def("pack_stack(Tensor[] weights, Tensor[] biases, int[] layout) -> Tensor");
+  m.def(
+      "pack_stack(Tensor[] weights, Tensor[] biases, Tensor? input_scales, int[] layout) -> "
+      "Tensor");
   m.def("unpack_matrix(Tensor packed, int[] layout, int index) -> Tensor");
   m.def(
       "run_stack(Tensor x, Tensor? h_0, Tensor? c_0, Tensor packed, int[] layout, Tensor? lengths, "

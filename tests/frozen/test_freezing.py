@@ -95,7 +95,7 @@ def test_it_holds_fewer_bytes_and_not_the_originals(precision, share, sizes):
     del layer
     gc.collect()
     assert weight() is None
-    assert sum(x.nbytes for x in [*frozen.buffers(), *frozen._biases.values()]) < share * original
+    assert sum(x.nbytes for x in [*frozen.buffers(), *frozen._vectors.values()]) < share * original
 
 
 class Doubling(nn.LSTM):

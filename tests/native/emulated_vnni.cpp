@@ -1,10 +1,10 @@
 // The VNNI products on any x86 processor: the same source on generic vectors of LANES floats, with
-// its one instruction written out as Intel's manual defines it.
+// its instructions written out as Intel's manual defines them.
 #include "kernels/target.h"
 
 #define COVER_FAST_ISA ISA
 #define COVER_FAST_LANES LANES
-#include "kernels/simd/vec.h"
+#include "kernels/simd/plain_pairs.h"
 
 namespace cover_fast::cpu::ISA {
 

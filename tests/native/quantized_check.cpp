@@ -1,5 +1,6 @@
 // Holds the quantised products of the instruction set ISA to sums in int64. Exits with 0 if all
 // agree.
+#include <cmath>
 #include <cstdio>
 #include <random>
 #include <vector>
@@ -22,10 +23,10 @@ static std::vector<float> random_rows(int64_t rows, int64_t depth, bool extreme,
   return values;
 }
 
-static int64_t mistakes(int64_t rows, int64_t depth, int64_t columns, bool extreme, bool int4) {
-  const Products& products = int4 ? ISA::kQuantized.int4 : ISA::kQuantized.int8;
-  const auto x = random_rows(rows, depth, extreme, -127, 127);
-  const auto w = random_rows(columns, depth, extreme, int4 ? -8 : -127, int4 ? 7 : 127);
+// The bias of a column is its number.
+static std::vector<float> product(const Products& products, const std::vector<float>& x,
+                                  const std::vector<float>& w, int64_t depth) {
+  const int64_t rows = x.size() / depth, columns = w.size() / depth;
   const int64_t words = products.weight_words(depth), stride = products.input_words(depth);
 
   std::vector<Word> inputs(rows * stride), encoded(columns * words);
@@ -42,20 +43,48 @@ static int64_t mistakes(int64_t rows, int64_t depth, int64_t columns, bool extre
   }
   std::vector<float> out(rows * columns);
   products.multiply(inputs.data(), rows, depth, packed.data(), columns, {out.data(), columns});
+  return out;
+}
 
+static int64_t exact_sum(const std::vector<float>& x, int64_t i, const std::vector<float>& w,
+                         int64_t j, int64_t depth) {
+  int64_t sum = 0;
+  for (int64_t k = 0; k < depth; ++k) sum += int(x[i * depth + k]) * int(w[j * depth + k]);
+  return sum;
+}
+
+static int64_t mistakes(int64_t rows, int64_t depth, int64_t columns, bool extreme, bool int4) {
+  const auto x = random_rows(rows, depth, extreme, -127, 127);
+  const auto w = random_rows(columns, depth, extreme, int4 ? -8 : -127, int4 ? 7 : 127);
+  const auto out = product(int4 ? ISA::kQuantized.int4 : ISA::kQuantized.int8, x, w, depth);
   int64_t wrong = 0;
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = 0; j < columns; ++j) {
-      int64_t sum = 0;
-      for (int64_t k = 0; k < depth; ++k) sum += int(x[i * depth + k]) * int(w[j * depth + k]);
-      wrong += out[i * columns + j] != float(sum) + j;
+      wrong += out[i * columns + j] != float(exact_sum(x, i, w, j, depth)) + j;
+    }
+  }
+  return wrong;
+}
+
+// Each input is also a row of weights, so the sums reach the most that the scales allow.
+static int64_t int16_mistakes(int64_t rows, int64_t depth, bool extreme) {
+  const auto x = random_rows(rows, depth, extreme, -127, 127);
+  const auto out = product(ISA::kQuantized.int16, x, x, depth);
+  int64_t wrong = 0;
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < rows; ++j) {
+      const double error = out[i * rows + j] - j - exact_sum(x, i, x, j, depth);
+      wrong += !(std::abs(error) < 1e-3 * 127 * 127 * depth);
     }
   }
   return wrong;
 }
 
 int main() {
-  int64_t wrong = 0;
+  int64_t wrong = int16_mistakes(7, 4096, true);
+  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 70}) {
+    for (const int64_t depth : {1, 7, 257}) wrong += int16_mistakes(rows, depth, false);
+  }
   for (const bool int4 : {false, true}) {
     wrong += mistakes(7, 4096, 70, true, int4);
     for (const int64_t rows : {1, 2, 3, 4, 5, 6, 13}) {

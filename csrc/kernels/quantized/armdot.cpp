@@ -9,7 +9,7 @@ COVER_FAST_BEGIN_TARGET("dotprod")
 #else
 COVER_FAST_BEGIN_TARGET("arch=armv8.2-a+dotprod")
 #endif
-#include "kernels/simd/vec.h"
+#include "kernels/simd/plain_pairs.h"
 
 namespace cover_fast::cpu::armdot {
 

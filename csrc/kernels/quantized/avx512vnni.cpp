@@ -14,6 +14,10 @@ inline Ints dpbusd(Ints sums, Bits weights, int32_t inputs) {
   return (Ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, _mm512_set1_epi32(inputs));
 }
 
+inline Ints add_pairs(Ints sums, Bits weights, int32_t inputs) {
+  return (Ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)weights, _mm512_set1_epi32(inputs));
+}
+
 }  // namespace cover_fast::cpu::avx512vnni
 
 #include "kernels/simd/vnni.h"

@@ -14,6 +14,10 @@ inline Ints dpbusd(Ints sums, Bits weights, int32_t inputs) {
   return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)weights, _mm256_set1_epi32(inputs));
 }
 
+inline Ints add_pairs(Ints sums, Bits weights, int32_t inputs) {
+  return (Ints)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)weights, _mm256_set1_epi32(inputs));
+}
+
 }  // namespace cover_fast::cpu::avxvnni
 
 #include "kernels/simd/vnni.h"

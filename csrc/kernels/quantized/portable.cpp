@@ -3,7 +3,7 @@
 
 #define COVER_FAST_ISA portable
 #define COVER_FAST_LANES 4
-#include "kernels/simd/vec.h"
+#include "kernels/simd/plain_pairs.h"
 
 namespace cover_fast::cpu::portable {
 

@@ -30,8 +30,8 @@ inline SplitExp split_exp(Vec x) {
   return {(Vec)((Bits)rounded << 23), series * (r * r) + r};
 }
 
-inline Vec clamp_exponent(Vec x) {
-  return at_most(at_least(x, splat(-kExpLimit)), splat(kExpLimit));
+inline Vec clamp_exponent(Vec x, float limit = kExpLimit) {
+  return at_most(at_least(x, splat(-limit)), splat(limit));
 }
 
 inline Vec exp_within_limit(Vec x) {

@@ -48,15 +48,26 @@ inline void forward_row(int64_t size, float* gates, const float* previous_c, flo
   });
 }
 
-inline void advance_blocks(const float* sums, int64_t units, float* c, float* h) {
+// sigmoid(gate) tanh(x), in one division. Past the limit both lie within 1e-13 of their ends.
+[[gnu::always_inline]] inline Vec gated_tanh(Vec gate, Vec x) {
+  constexpr float kLimit = 30;
+  const auto [power, fraction] = split_exp(clamp_exponent(x + x, kLimit));
+  const Vec expm1 = power * fraction + (power - 1.f);
+  return expm1 / ((expm1 + 2.f) * (1.f + exp_within_limit(clamp_exponent(-gate, kLimit))));
+}
+
+// The cell where no gate is kept for a backward pass. It takes two passes, since the processor can
+// overlap short rounds but not long ones.
+[[gnu::flatten]] inline void advance_blocks(const float* sums, int64_t units, float* c, float* h) {
+  const auto gate = [&](int g, int64_t j) {
+    return load(sums + j / kUnits * kWidestPanel + g * kUnits + j % kUnits);
+  };
   for_each_vector(units, [&](int64_t j, auto lanes) {
-    const float* block = sums + j / kUnits * kWidestPanel + j % kUnits;
-    Vec gate[4];
-    COVER_FAST_UNROLL
-    for (int g = 0; g < 4; ++g) gate[g] = load(block + g * kUnits);
-    const State next = cell(gate, load(c + j, lanes));
-    store(c + j, next.c, lanes);
-    store(h + j, next.h, lanes);
+    const Vec kept = sigmoid(gate(1, j)) * load(c + j, lanes);
+    store(c + j, kept + gated_tanh(gate(0, j), gate(2, j)), lanes);
+  });
+  for_each_vector(units, [&](int64_t j, auto lanes) {
+    store(h + j, gated_tanh(gate(3, j), load(c + j, lanes)), lanes);
   });
 }
 

@@ -18,6 +18,12 @@ inline Shorts pair_sums(Bits weights, const int8_t* four) {
 
 inline Ints column_sums(Shorts pairs) { return madd((Ints)pairs, (Ints)(Shorts{} + 1)); }
 
+inline Ints add_pairs(Ints sums, Bits weights, int32_t inputs) {
+  sums = (Ints)((Bits)sums + (Bits)madd((Ints)weights, Ints{} + inputs));
+  asm("" : "+v"(sums));  // or GCC takes all products first, and spills
+  return sums;
+}
+
 struct Dot {
   static constexpr int kVectors = kRegisters / 8;
   static constexpr uint32_t kWeightOffset = 128;
@@ -30,7 +36,7 @@ struct Dot {
 
   static void add(Sums& sums, Weights weights, const int8_t* four) {
     sums += column_sums(pair_sums(weights, four));
-    asm("" : "+v"(sums));  // or GCC takes all products first, and spills
+    asm("" : "+v"(sums));
   }
 
   static Ints total(Sums sums) { return sums; }

@@ -133,6 +133,16 @@ void multiply_panel(const Matrix& a, const Weight* panel, const Weight* next, Ta
   });
 }
 
+// Where many rows meet a panel of halves, it is widened once, and not by every tile.
+inline void multiply_panel(const Matrix& a, const Half* panel, const Half* next, Target out,
+                           int64_t columns) {
+  if (a.rows < 4 * kTileRows) return multiply_panel<Half>(a, panel, next, out, columns);
+  const Scratch widened((kBlockDepth + kLine) * kPanel);
+  for (int64_t i = 0; i < a.columns * kPanel; i += kLanes)
+    store(widened.data() + i, load(panel + i));
+  multiply_panel(a, widened.data(), reinterpret_cast<const float*>(next), out, columns);
+}
+
 // `a` by the first `columns` of `b`, which is read in the order in which it lies. What the caller
 // will read next starts at `then`.
 template <class Weight>

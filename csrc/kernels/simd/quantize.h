@@ -1,25 +1,34 @@
-// What the int8 and the int4 products share: the rounding of a row, and the order of their tiles.
+// What the products of integers share: the rounding of a row, and the order of their tiles.
 #pragma once
 
 #include "tile.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
-// Rounds a row to -127..127, writes it padded to `size` values, and returns its scale.
-template <uint32_t kOffset = 0>
-inline float quantize(const float* __restrict row, int64_t depth, int64_t size, Word* out) {
+struct Magnitude {
+  float most;    // never zero
+  float poison;  // zero, or NaN for a NaN or an infinity, which must show in the result
+};
+
+inline Magnitude magnitude_of(const float* row, int64_t depth) {
   Vec magnitude{}, poison{};
   for_each_vector(depth, [&](int64_t k, auto lanes) {
     const Vec x = load(row + k, lanes);
     magnitude = at_least(magnitude, abs(x));
-    poison += x * 0.f;  // NaN for a NaN or an infinity, which must show in the result
+    poison += x * 0.f;
   });
-  const float most = std::max(max(magnitude), 1e-30f), inverse = 127 / most;
+  return {std::max(max(magnitude), 1e-30f), sum(poison)};
+}
 
+// Rounds a row to -127..127, writes it padded to `size` values, and returns its scale.
+template <uint32_t kOffset = 0>
+inline float quantize(const float* __restrict row, int64_t depth, int64_t size, Word* out) {
+  const auto [most, poison] = magnitude_of(row, depth);
+  const float inverse = 127 / most;
   int8_t* __restrict values = reinterpret_cast<int8_t*>(out);
   for (int64_t k = 0; k < depth; ++k) values[k] = nearest(row[k] * inverse) + kOffset;
   for (int64_t k = depth; k < size; ++k) values[k] = 0;
-  return most / 127 + sum(poison);
+  return most / 127 + poison;
 }
 
 // Writes the sum of `size` values, times `factor`, as an int32.

@@ -1,6 +1,6 @@
-// The quantised products on x86's VNNI, for which the including file defines `dpbusd`. That
-// instruction wants one operand unsigned, so int8 weights are stored with 128 added, and 128 times
-// the inputs' sum is taken off at the end.
+// The quantised products on x86's VNNI, for which the including file defines `dpbusd` and
+// `add_pairs`. The first wants one operand unsigned, so int8 weights are stored with 128 added, and
+// 128 times the inputs' sum is taken off at the end.
 #pragma once
 
 #include "vec.h"

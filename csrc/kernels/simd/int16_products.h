@@ -1,0 +1,96 @@
+// `Products` in int16, which are twice as fast as floats and far finer than int8.
+//
+// Every row, of weights or of inputs, is scaled so that its Euclidean length is at most the root of
+// 2^31. No sum of products can then leave an int32, however long the rows are. The including file
+// defines `add_pairs(Ints sums, Bits weights, int32_t inputs)`, for words of two values.
+#pragma once
+
+#include "integer_tile.h"
+#include "pack_rows.h"
+
+namespace cover_fast::cpu::COVER_FAST_ISA::int16 {
+
+struct PairDot {
+  static constexpr int kVectors = Dot::kVectors;
+  static constexpr uint32_t kWeightOffset = 0;
+  static constexpr bool kSaturates = false;
+
+  using Weights = Bits;
+  using Sums = Ints;
+
+  static Weights load(const Word* from) { return (Bits)COVER_FAST_ISA::load(from); }
+
+  static void add(Sums& sums, Weights weights, const int8_t* word) {
+    int32_t bits;
+    std::memcpy(&bits, word, sizeof(bits));
+    sums = add_pairs(sums, weights, bits);
+  }
+
+  static Ints total(Sums sums) { return sums; }
+};
+
+typedef int16_t Value __attribute__((may_alias));
+
+// The length leaves room for what rounding can add to an input of the greatest depth.
+constexpr float kLargest = 32767, kLongest = 46000;
+constexpr int64_t kMaxDepth = 1 << 17;
+
+inline int64_t pairs(int64_t depth) { return ceil_div(depth, 2); }
+inline int64_t row_words(int64_t depth) { return pairs(depth) + 2; }
+
+inline void round_row(const float* __restrict row, int64_t depth, float scale, Word* out) {
+  const float inverse = 1 / scale;
+  Value* __restrict values = reinterpret_cast<Value*>(out);
+  for (int64_t k = 0; k < depth; ++k) values[k] = nearest(row[k] * inverse);
+  if (depth % 2) values[depth] = 0;
+}
+
+inline int64_t squared_length(const Word* row, int64_t depth) {
+  const Value* values = reinterpret_cast<const Value*>(row);
+  int64_t total = 0;
+  for (int64_t k = 0; k < depth; ++k) total += values[k] * values[k];
+  return total;
+}
+
+// The scale is the least power of two that will do, so rounding a second time changes nothing.
+inline void encode_weights(const float* row, int64_t depth, float bias, Word* out) {
+  const float most = magnitude_of(row, depth).most;
+  float scale = 0x1p-115f;
+  while (most > kLargest * scale) scale *= 2;
+  round_row(row, depth, scale, out);
+  while (squared_length(out, depth) > kLongest * kLongest) round_row(row, depth, scale *= 2, out);
+  out[pairs(depth)] = scale;
+  out[pairs(depth) + 1] = bias;
+}
+
+inline void encode_input(const float* row, int64_t depth, Word* out) {
+  const Magnitude magnitude = magnitude_of(row, depth);
+  const float inverse = 1 / magnitude.most;  // so that no square overflows
+  Vec squares{};
+  for_each_vector(depth, [&](int64_t k, auto lanes) {
+    const Vec x = load(row + k, lanes) * inverse;
+    squares += x * x;
+  });
+  const float share = std::max(1 / kLargest, __builtin_sqrtf(sum(squares)) / kLongest);
+  const float scale = magnitude.most * share;
+  round_row(row, depth, scale, out);
+  out[pairs(depth)] = scale + magnitude.poison;
+}
+
+inline void multiply(const Word* inputs, int64_t rows, int64_t depth, const Word* blocks,
+                     int64_t columns, Target out) {
+  integer::multiply<PairDot>(inputs, rows, row_words(depth), pairs(depth), blocks, columns, out);
+}
+
+constexpr Products kProducts = {row_words,
+                                row_words,
+                                encode_weights,
+                                encode_input,
+                                pack_rows<PairDot::kVectors * kLanes>,
+                                multiply,
+                                integer::unpack<PairDot, int16_t>,
+                                nullptr,
+                                0,
+                                kMaxDepth};
+
+}  // namespace cover_fast::cpu::COVER_FAST_ISA::int16
