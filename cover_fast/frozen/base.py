@@ -38,13 +38,9 @@ class FrozenLayer(nn.Module):
         check_kernels()
         matrices = self._design.matrices()
         sums = [_checked_bias(matrix, weights) for matrix in matrices]
-        scale = weights.get(INPUT_SCALE)
-        rows = [
-            weights[m.name] / scale if m.precision == "int16" else weights[m.name].flatten(1)
-            for m in matrices
-        ]
+        rows = [stored.evened(matrix, weights).flatten(1) for matrix in matrices]
         layout = list(self._design.layout())
-        self._packed: Tensor = CPU.ops.pack_stack(rows, sums, scale, layout)
+        self._packed: Tensor = CPU.ops.pack_stack(rows, sums, weights.get(INPUT_SCALE), layout)
         self._layout = layout
         self._vectors = {name: x.clone() for name, x in weights.items() if x.dim() == 1}
 

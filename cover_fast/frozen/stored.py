@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from cover_fast.frozen.stack import INPUT_SCALE, Design
+from cover_fast.frozen.stack import INPUT_SCALE, Design, Matrix
 
 VERSION_KEY, VERSION = "frozen_format", 1
 
@@ -29,13 +29,17 @@ def entries(design: Design) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
     return found | {VERSION_KEY: (torch.int64, ())}
 
 
+def evened(matrix: Matrix, weights: Mapping[str, Tensor]) -> Tensor:
+    """A matrix's weights as they are rounded: in int16, without the input's scale."""
+    weight = weights[matrix.name]
+    return weight / weights[INPUT_SCALE] if matrix.precision == "int16" else weight
+
+
 def to_stored(design: Design, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """From float32 weights and biases that are already rounded, and the input's scale."""
     stored = dict(weights)
     for matrix in design.matrices():
-        weight = weights[matrix.name]
-        if matrix.precision == "int16":
-            weight = weight / weights[INPUT_SCALE]
+        weight = evened(matrix, weights)
         if matrix.precision in _INTEGERS:
             rows = weight.flatten(1)
             scale = _row_scale(rows, matrix.precision)
