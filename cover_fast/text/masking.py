@@ -15,6 +15,7 @@ from cover_fast.text.tokenizer import SPACE_MARK, BaseTokenizer
 Finder = Callable[[str, int, int], Iterator[Span]]
 
 _ROOM = {kind: len(kind) for kind in Kind}
+_LEAST_ROOM = min(_ROOM.values())
 
 
 class Filler(NamedTuple):
@@ -129,6 +130,8 @@ def placeholders_for(spans: Sequence[Span], supply: Supply) -> list[str | None]:
 
 def reach(spans: Sequence[Span]) -> int:
     """How many of the spans, from the first on, one sentence has placeholders for."""
+    if len(spans) <= _LEAST_ROOM:
+        return len(spans)
     left = dict(_ROOM)
     unclosed: list[str] = []
     for count, span in enumerate(spans):

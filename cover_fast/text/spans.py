@@ -348,6 +348,8 @@ def keeps_order(text: str) -> bool:
 def partners(spans: Sequence[Span]) -> dict[int, int]:
     """For the index of each opening span, that of its closing one, if it has one."""
     found: dict[int, int] = {}
+    if len(spans) < 2:
+        return found
     stack: list[int] = []
     open_count: dict[str, int] = {}
     for i, span in enumerate(spans):

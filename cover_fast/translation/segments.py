@@ -120,6 +120,7 @@ class Segmenter:
     ) -> Iterator[Segment]:
         """Those of one sentence: itself, or its parts if it is too long or has too many spans."""
         text, continues = plain.text, False
+        spans = _within(spans, start, end)
         start, end = self._trimmed(text, start, end, spans)
         is_whole = True
         while start < end:
@@ -170,6 +171,8 @@ def _within(spans: list[Span], start: int, end: int, most: int | None = None) ->
     """Those that start in the range, or the first `most` of them."""
     if not spans:
         return spans
+    if start <= spans[0].start and spans[-1].start < end:
+        return spans[:most]
     first, last = bisect_left(spans, start, key=_START), bisect_left(spans, end, key=_START)
     return spans[first : last if most is None else min(last, first + most)]
 
