@@ -169,10 +169,16 @@ RULES = (
     ),
     # Programs
     Rule(
+        "A terminal's code for a colour, itself or as an escape",
+        Kind.MARK,
+        r"(?:\x1b|\\(?:x1[bB]|u001[bB]|033|e))\[[\d;]*+m",
+        "«\x1b[1;32m»Done«\\033[0m»",
+    ),
+    Rule(
         "A keyboard shortcut",
         Kind.NAME,
         rf"""(?<!\w) (?: {_KEY}(?:\+|[ ]\+[ ]|-(?={_KEY}|(?:\w|F\d++)\b))
-            | [⌘⌥⇧⌃](?:\+|[ ]\+[ ])? | \^(?=[A-Z]\b) )++
+            | [⌘⌥⇧⌃](?:\+|[ ]\+[ ])? | \^(?=[A-Z]\b) ){{1,6}}+
           (?:{_LETTERS}|\S(?![^\s.,;:!?)]))""",
         "Press «Ctrl+S», «Ctrl + Shift + Esc», «Alt-F4», «⇧⌘S», «^C» or «Cmd+,» to control-test",
     ),
@@ -248,7 +254,7 @@ RULES = (
         r"""(?<![^\W_])(?<![./\\@+-])(?<!\w[_~])
           (?: [A-Za-z][\w+.-]*+://\S | mailto:\w | [A-Za-z]:[\\/] | (?:~|\.\.?)?/\.?\w | \\\\\w
             | --[a-z]
-            | (?!_)[\w./+-]*?(?:[^\W_](?:@|_++)[^\W_]|(?<!\w\.)\\(?![n_])\w|\w\.[a-z]{2}) )
+            | (?!_)[\w./+-]*?(?:[^\W_](?:@|_++)[^\W_]|(?<!\w\.)\\(?![n_]|\w++\[\d)\w|\w\.[a-z]{2}) )
           (?:(?!\][(\[])[^\s<>"()]|\([^\s<>"()]*+\))*
           (?<![.,;:!?'\u2019\u201c\u201d\u00bb\u2026\]*_~\\])""",
         "See «https://example.org/A_(b)?x=1», «a.b@example.org», «~/.bashrc» or **«snake_case»**.",

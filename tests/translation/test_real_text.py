@@ -176,10 +176,12 @@ def test_text_that_looks_like_a_placeholder_stays_text(translator):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unit", ["1", ".", "<", "1.", "{", "%", "-", "\\", "' ", "_", "](", "&#1"])
+@pytest.mark.parametrize(
+    "unit", ["1", ".", "<", "1.", "{", "%", "-", "\\", "' ", "_", "](", "&#1", "⌘"]
+)
 def test_a_megabyte_of_one_thing_comes_back(translator, unit):
     """In quadratic time this would take hours."""
-    line = unit * (999_000 // len(unit))
+    line = unit * (999_000 // len(unit.encode()))
     assert translator.translate([line]) == [line]
 
 
