@@ -79,7 +79,6 @@ def translate(
     **search_flags: float | None,
 ) -> None:
     """Translate a file line by line. Without FILE, or with -, read standard input."""
-    from cover_fast.corpus.glossary import read_glossary
     from cover_fast.translation.translator import Translator
 
     asked: dict[str, Any] = {name: x for name, x in search_flags.items() if x is not None}
@@ -96,7 +95,7 @@ def translate(
         threads=threads,
         fast=fast,
         split_sentences=split_sentences,
-        glossary=None if glossary is None else read_glossary(glossary, encoding),
+        glossary=_terms(glossary, encoding),
     )
     # A bad option is refused now, and not when the first line has come.
     engine = translator.engine
@@ -128,6 +127,14 @@ def _check_flags(asked: dict[str, Any], sample: bool) -> None:
         if field.name in asked:
             fault = "does not go with" if sample else "needs"
             raise ValueError(f"{options.flag_of(field.name)} {fault} --sample")
+
+
+def _terms(glossary: str | None, encoding: str) -> dict[str, str] | None:
+    if glossary is None:
+        return None
+    from cover_fast.corpus.glossary import read_glossary  # it brings the readers of tables along
+
+    return read_glossary(glossary, encoding)
 
 
 def _warn_of_document(file: str) -> None:

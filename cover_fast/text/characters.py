@@ -32,7 +32,7 @@ _SPELLING = re.compile(
     r"|(?<![:\\])\\(?:x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})"
     r"|\\{1,3}'|''|[`\u00b4\u02b9\u02bb\u02bc\u201b\u2032\uff07]"
 )
-_PLAIN = re.compile(r"[^&\\`\x80-\U0010ffff]*+")  # with none of those but '', and no look-alike
+_STARTS_SPELLING = re.compile(r"[&\\`]")  # in ASCII, all but '' start so
 # Cyrillic and Greek letters that look like Latin ones.
 _LOOK_ALIKES = str.maketrans(
     "асеһіјорѕхуАВСЕНІЈКМОРЅТХοιΑΒΕΗΙΚΜΝΟΡΤΧΥΖ",  # noqa: RUF001
@@ -97,7 +97,7 @@ def spelled_out(text: str, characters: Container[str], words: Container[str]) ->
     `characters` are those that the model has seen, and `words` its words in lower case. A
     look-alike that it has seen is read as it is.
     """
-    if _PLAIN.fullmatch(text) and "''" not in text:
+    if text.isascii() and not _STARTS_SPELLING.search(text) and "''" not in text:
         return PlainText(text)
     respellings = list(_spelled_characters(text, characters))
     if not text.isascii():
