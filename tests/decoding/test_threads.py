@@ -2,6 +2,7 @@
 
 import _thread
 import copy
+import gc
 import os
 import pickle
 import sys
@@ -59,11 +60,20 @@ def test_results_have_the_same_bits_with_any_threads_and_in_any_company(model, p
     assert shared == [ask(one, source) for ask, source in jobs]
 
 
+@pytest.fixture
+def _no_collection():
+    """Python drops a Ctrl-C that meets a callback of the collector, and hypothesis has one."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("_no_collection")
 def test_a_short_search_joins_a_long_one_and_outlives_its_ctrl_c(model):
     """With one thread there is one batch, so the short searches can only finish inside it."""
     engine, sources = Engine(model, threads=1), random_sources(3, 4)
     expected, found = engine.search(sources, max_length=4), []
-    interrupted = threading.Event()
+    heavy, interrupted = random_sources(5) * 10_000, threading.Event()
 
     def other_caller():
         time.sleep(0.1)
@@ -74,12 +84,13 @@ def test_a_short_search_joins_a_long_one_and_outlives_its_ctrl_c(model):
 
     (thread := threading.Thread(target=other_caller, daemon=True)).start()
     with pytest.raises(KeyboardInterrupt):
-        engine.search(random_sources(*[5] * 10_000), beam_size=8, min_length=10_000, batch_size=2)
+        engine.search(heavy, beam_size=8, min_length=10_000, batch_size=2)
     interrupted.set()
     thread.join()
     assert found == [expected] * max(len(found), 1)
 
 
+@pytest.mark.usefixtures("_no_collection")
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize(
     ("lengths", "beam_size"), [([5] * 6, 1000), ([900] * 80, 1)], ids=["rows", "tokens"]
