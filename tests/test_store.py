@@ -10,6 +10,7 @@ from cover_fast import Translator, load_model, save_model, train
 from cover_fast.config import PRESETS
 from cover_fast.corpus.pairs import Corpus
 from cover_fast.store import BUNDLED_MODEL, load_config, load_settings, load_tokenizers
+from cover_fast.store.arrays import read_arrays, write_tensors
 from cover_fast.store.shapes import weight_shapes
 from cover_fast.training.lexicon import add_shortlist
 
@@ -85,6 +86,15 @@ def test_saved_weights_have_a_checksum_that_another_tool_may_drop(folder):
         load_model(folder)
     store_weights_as(folder, torch.float32)
     assert Translator.load(folder).translate(["three five one"]) == ["drei fünf eins"]
+
+
+def test_the_checksum_holds_for_tensors_that_are_not_stored_in_the_order_of_their_names(tmp_path):
+    path = tmp_path / "mixed.safetensors"
+    write_tensors(path, {"a": torch.ones(3).half(), "b": torch.ones(3)})  # the wider comes first
+    assert read_arrays(path)["a"].tensor().tolist() == [1, 1, 1]
+    path.write_bytes(path.read_bytes()[:-1] + bytes(1))
+    with pytest.raises(ValueError, match=r"mixed\.safetensors: damaged"):
+        read_arrays(path)
 
 
 def test_a_damaged_checkpoint_is_not_resumed(tmp_path):

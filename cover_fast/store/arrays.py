@@ -5,9 +5,11 @@ and not in `config.json`, so that a file which another tool has written has none
 """
 
 import json
+import threading
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from cover_fast.files import replacing
@@ -53,12 +55,22 @@ def read_arrays(path: Path) -> dict[str, Array]:
     from safetensors import SafetensorError, deserialize
 
     content = path.read_bytes()
+    header_end = 8 + int.from_bytes(content[:8], "little")
+    of_all_data = None
+    if _CHECKSUM.encode() in content[:header_end]:
+        of_all_data = _checksum_meanwhile(memoryview(content)[header_end:])
     try:
         arrays = {name: Array(**stored) for name, stored in deserialize(content)}
     except SafetensorError as error:
         raise ValueError(f"{path}: truncated or not a safetensors file ({error})") from None
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    _verify(path, header.get("__metadata__"), (arrays[name].data for name in sorted(arrays)))
+    if of_all_data is not None:
+        header = json.loads(content[8:header_end])
+        places = [header[name]["data_offsets"] for name in sorted(arrays)]
+        if places == sorted(places):  # as safetensors writes tensors of one dtype
+            checksum = of_all_data()
+        else:
+            checksum = _checksum(arrays[name].data for name in sorted(arrays))
+        _verify(path, header.get("__metadata__"), checksum)
     return arrays
 
 
@@ -68,7 +80,7 @@ def verify_tensors(path: Path) -> None:
 
     with safe_open(path, framework="pt") as file:
         tensors = map(file.get_tensor, sorted(file.keys()))
-        _verify(path, file.metadata(), map(_bytes_of, tensors))
+        _verify(path, file.metadata(), _checksum(map(_bytes_of, tensors)))
 
 
 def write_tensors(
@@ -88,9 +100,9 @@ def write_tensors(
         draft.chmod(mode)
 
 
-def _verify(path: Path, metadata: Mapping[str, str] | None, buffers: Iterable[Any]) -> None:
+def _verify(path: Path, metadata: Mapping[str, str] | None, checksum: str) -> None:
     recorded = (metadata or {}).get(_CHECKSUM)
-    if recorded is not None and recorded != _checksum(buffers):
+    if recorded is not None and recorded != checksum:
         raise ValueError(
             f"{path}: damaged: its tensors do not match their checksum. Copy it again. "
             f"If they were changed on purpose, save it without {_CHECKSUM} in its metadata"
@@ -102,6 +114,13 @@ def _checksum(buffers: Iterable[Any]) -> str:
     for buffer in buffers:
         value = zlib.crc32(buffer, value)
     return f"{value:08x}"
+
+
+def _checksum_meanwhile(data: memoryview) -> Callable[[], str]:
+    """Starts on another core, while safetensors copies the tensors. The function waits for it."""
+    result = SimpleQueue[str]()
+    threading.Thread(target=lambda: result.put(_checksum([data]))).start()
+    return result.get
 
 
 def _bytes_of(tensor: "Tensor") -> Any:
