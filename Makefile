@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 NATIVE := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: install demo test test-slow lint format sanitize benchmark wheel clean
+.PHONY: install demo test test-slow lint format sanitize check-macos check-runtime benchmark wheel clean
 
 install: .venv/dev
 
@@ -33,6 +33,12 @@ format: install
 
 sanitize: install
 	scripts/sanitize.sh
+
+check-macos: install
+	scripts/check_macos.sh
+
+check-runtime: install
+	scripts/check_runtime.sh
 
 benchmark: install
 	$(BIN)/pytest benchmarks/

@@ -5,18 +5,21 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-
 pip install --quiet --disable-pip-version-check -c constraints.txt --target "$work" ziglang
-folders=$(python -c '
-import pybind11, sysconfig
-from torch.utils.cpp_extension import include_paths
-print(pybind11.get_include(), sysconfig.get_path("include"), *include_paths(), sep="\n")')
-headers=()
-while read -r folder; do headers+=(-isystem "$folder"); done <<<"$folders"
+export ZIG_GLOBAL_CACHE_DIR=$work/cache ZIG_LOCAL_CACHE_DIR=$work/cache
 
-find csrc -name '*.cpp' ! -path 'csrc/cuda/*' -print0 |
-    ZIG_GLOBAL_CACHE_DIR=$work/cache ZIG_LOCAL_CACHE_DIR=$work/cache \
-        xargs -0 -P "${MAX_JOBS:-2}" -I @ "$work/ziglang/zig" c++ -target aarch64-macos \
-        -std=c++17 -O1 -g0 -Wall -Wextra -Icsrc "${headers[@]}" \
-        -DTORCH_TARGET_VERSION=0x020a000000000000 -c @ -o /dev/null
-echo "Compiled for macOS on Arm"
+# Debian's pyconfig.h refuses any target but Linux, so the one that it leads to here takes its place.
+python_headers=$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+cp -rL "$python_headers" "$work/python"
+c++ -M -x c++ "$python_headers/pyconfig.h" | grep -Eo '[^ ]+/pyconfig\.h' | tail -1 |
+    xargs -I @ cp @ "$work/python"
+
+libraries=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+cp -r csrc "$work"
+cd "$work"
+find csrc -name '*.cpp' ! -path 'csrc/cuda/*' |
+    xargs -P "${MAX_JOBS:-2}" -I @ ziglang/zig c++ -target aarch64-macos -std=c++17 \
+        -O0 -g0 -fno-sanitize=undefined -Wall -Wextra -Icsrc -isystem python \
+        -isystem "$libraries/pybind11/include" -isystem "$libraries/torch/include" \
+        -DTORCH_TARGET_VERSION=0x020a000000000000 -c @ -o @.o
+echo "Compiled $(find csrc -name '*.o' | wc -l) files for macOS on Arm"

@@ -13,6 +13,8 @@ fails_with() {
     [ "$(wc -l <error)" = 1 ] || { cat error; return 1; }
 }
 
+megabytes() { du --summarize --block-size=1000000 "$1" | cut -f1; }
+
 works() {
     echo "The ticket costs 47 euros. Where is the station?" >text
     cover-fast translate text --fast --alignments >translation
@@ -28,14 +30,15 @@ works() {
 
 "${PYTHON:-python3}" -m venv env
 PATH=$PWD/env/bin:$PATH
+empty=$(megabytes env)
 
 echo "A git URL, with Clang"
 quietly env COVER_FAST_RUNTIME_ONLY=1 CXX=clang++ pip install --verbose "git+file://$PWD/checkout"
 if grep -E "Collecting torch|Processing .*/torch-" log; then exit 1; fi
 says "^ *clang\+\+ .*csrc/engine/" log
-megabytes=$(du -s --block-size=MB env/lib | grep -Eo "^[0-9]+")
-echo "It takes $megabytes MB with its dependencies and pip"
-[ "$megabytes" -lt 150 ]
+size=$(($(megabytes env) - empty))
+echo "It takes $size MB with its dependencies"
+[ "$size" -lt 150 ]
 works
 
 echo "The engine's tests on that build"

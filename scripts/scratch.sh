@@ -3,7 +3,7 @@
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-git clone --quiet "$repository" checkout
+git -c advice.detachedHead=false clone --quiet "$repository" checkout
 export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1
 unset PYTHONPATH COVER_FAST_BACKEND
 
