@@ -12,7 +12,7 @@ warnings.simplefilter("ignore", DeprecationWarning)  # about threads, from Pytho
 sys.modules["torch"] = None
 import cover_fast
 
-TEXTS = ["Dr. Okonkwo paid 47 euros. Open <b>the café</b> 😀!", "THE DOOR IS OPEN.", "Hi."]
+TEXTS = ["Dr. Okonkwo paid 47 euros. Open <b>the café</b> 😀!", "THE DOOR ISN&apos;T OPEN.", "Hi."]
 def use(translator):
     found = translator.search(TEXTS, n_best=2, return_attention=True, glossary={"door": "Tor"})
     return (

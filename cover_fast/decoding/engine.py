@@ -208,7 +208,8 @@ def _draws(requests: list[Request], sampling: Sampling) -> list[Request]:
     draws = []
     for place, request in enumerate(requests):
         seed = None if sampling.seed is None else f"{sampling.seed} {request.stream or place}"
-        chance = random.Random(seed)
+        with uninterrupted:  # from Python 3.13 on, this imports its hash
+            chance = random.Random(seed)
         draws += [request._replace(stream=chance.getrandbits(64)) for _ in range(sampling.count)]
     return draws
 
