@@ -2,27 +2,25 @@
 
 import http.client
 import json
-import re
 import shutil
 import statistics
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 import pytest
 from report import Row
 from safetensors.torch import load_file, save_file
+from serving import SERVER, serving
 
 from cover_fast import Translator, save_model
 from cover_fast.experiments.timing import seconds
 from cover_fast.store import BUNDLED_MODEL, WEIGHTS
 
 pytestmark = pytest.mark.full
-SERVER = Path(__file__).parents[1] / "examples/server.py"
 CLIENTS = 8
 SENTENCE = "My brother has to wait for the doctor until tomorrow morning."
 # The same server, which answers with the texts that it got. Its time is that of HTTP alone.
@@ -32,17 +30,6 @@ echo = types.SimpleNamespace(translate=lambda texts, **_: texts)
 cover_fast.Translator.load = lambda *_, **__: echo
 runpy.run_path({str(SERVER)!r}, run_name="__main__")
 """
-
-
-@contextmanager
-def serving(*arguments):
-    command = [sys.executable, *arguments, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            addresses = (re.search(r"http://127\.0\.0\.1:(\d+)", line) for line in server.stderr)
-            yield int(next(filter(None, addresses))[1])
-        finally:
-            server.terminate()
 
 
 @pytest.mark.parametrize(("fast", "size"), [(False, 1), (False, 8), (True, 1), (True, 8)])

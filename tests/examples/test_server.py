@@ -3,30 +3,21 @@
 import http.client
 import json
 import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
+from serving import SERVER, serving
 
 from cover_fast import Translator
 
 pytestmark = pytest.mark.slow
-SERVER = Path(__file__).parents[2] / "examples/server.py"
 
 
 @pytest.fixture(scope="module")
 def port():
-    command = [sys.executable, SERVER, "--fast", "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            addresses = (re.search(r"http://127\.0\.0\.1:(\d+)", line) for line in server.stderr)
-            yield int(next(filter(None, addresses))[1])
-        finally:
-            server.terminate()
-        assert "Traceback" not in server.stderr.read()
+    with serving(SERVER, "--fast") as listening:
+        yield listening
 
 
 def connect(port):
