@@ -1,18 +1,25 @@
 """Changes the LSTMs of someone else's model into ours, in place."""
 
-import functools
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
 from cover_fast.config import check_activation
+from cover_fast.model.classes import change_class, has_own_forward
 from cover_fast.model.conv import Convolutions
 from cover_fast.model.encoder import CoveREncoder, convolutions_for
 from cover_fast.model.lstm import LSTM
 
 Model = TypeVar("Model", bound=nn.Module)
+
+
+class _Top(NamedTuple):
+    """What makes an LSTM a `CoveREncoder`."""
+
+    convs: Convolutions
+    activation: str
+    causal: bool
 
 
 def accelerate(model: Model) -> Model:
@@ -24,39 +31,48 @@ def accelerate(model: Model) -> Model:
     """
     _check_module(model)
     for module in model.modules():
-        if isinstance(module, nn.LSTM) and type(module).forward is nn.LSTM.forward:
-            _change_class(module, LSTM)
+        if isinstance(module, nn.LSTM) and not (
+            isinstance(module, LSTM) or has_own_forward(module)
+        ):
+            change_class(module, LSTM)
             module.flatten_parameters()
     return model
 
 
 def restore(
-    model: Model, state_dict: Mapping[str, Any], *, activation: str = "relu", causal: bool = False
+    model: Model,
+    state_dict: Mapping[str, Any],
+    *,
+    activation: str | None = None,
+    causal: bool | None = None,
 ) -> Model:
     """Loads `state_dict` into a model that was built with plain LSTMs, and returns `model`.
 
     Wherever the keys show convolutions, the LSTM becomes a `CoveREncoder` of their depth and width,
     in place. A state dict holds neither `activation` nor `causal`, so give those that it was
-    trained with. A key that is missing, unknown or of another shape is a `ValueError`, and `model`
-    is then left as it was.
+    trained with. Left out, they are `CoveREncoder`'s defaults, or what an encoder has already. A
+    key that is missing, unknown or of another shape is a `ValueError`, and `model` is then left as
+    it was.
     """
     _check_module(model)
-    check_activation(activation)
+    if not isinstance(state_dict, Mapping):
+        raise TypeError(f"state_dict must be a dict of tensors, got {type(state_dict).__name__}")
+    if activation is not None:
+        check_activation(activation)
     expected = dict(model.state_dict())
-    additions: dict[nn.LSTM, Convolutions] = {}
+    tops: dict[nn.LSTM, _Top] = {}
     for name, module in model.named_modules(remove_duplicate=False):
         prefix = f"{name}.convs." if name else "convs."
-        if not isinstance(module, nn.LSTM):
-            continue
-        if (convs := _lacking(module, prefix, state_dict, activation, causal)) is not None:
-            convs = additions.setdefault(module, convs)
+        if isinstance(module, nn.LSTM) and _takes_convolutions(module, prefix, state_dict):
+            top = tops.setdefault(module, _top_for(module, prefix, state_dict, activation, causal))
             expected = {key: x for key, x in expected.items() if not key.startswith(prefix)}
-            expected.update(convs.state_dict(prefix=prefix))
+            expected.update(top.convs.state_dict(prefix=prefix))
     _check_fit(state_dict, expected)
 
-    for lstm, convs in additions.items():
-        encoder: Any = _change_class(lstm, CoveREncoder)
-        encoder._put_on_top(convs.train(lstm.training), activation, causal)
+    encoder: Any
+    for encoder, top in tops.items():
+        change_class(encoder, CoveREncoder)
+        encoder._put_on_top(*top)
     model.load_state_dict(state_dict)
     return model
 
@@ -66,28 +82,48 @@ def _check_module(model: nn.Module) -> None:
         raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
 
 
-def _lacking(
-    lstm: nn.LSTM, prefix: str, state_dict: Mapping[str, Any], activation: str, causal: bool
-) -> Convolutions | None:
-    """Convolutions like those under `prefix`, unless there are none or `lstm` has them already."""
+def _takes_convolutions(lstm: nn.LSTM, prefix: str, state_dict: Mapping[str, Any]) -> bool:
+    """A subclass may have `convs` of its own, which are none of our business."""
+    is_foreign = hasattr(lstm, "convs") and not isinstance(lstm, CoveREncoder)
+    return _depth(prefix, state_dict) > 0 and not is_foreign
+
+
+def _depth(prefix: str, state_dict: Mapping[str, Any]) -> int:
     layers = 0
-    while f"{prefix}{layers}.weight" in state_dict:
+    while any(key.startswith(f"{prefix}{layers}.") for key in state_dict):
         layers += 1
-    if layers == 0 or (hasattr(lstm, "convs") and not isinstance(lstm, CoveREncoder)):
-        return None
-    key = f"{prefix}0.weight"
-    shape = list(getattr(state_dict[key], "shape", ()))
+    return layers
+
+
+def _top_for(
+    lstm: nn.LSTM,
+    prefix: str,
+    state_dict: Mapping[str, Any],
+    activation: str | None,
+    causal: bool | None,
+) -> _Top:
+    """Convolutions like those under `prefix`: the layer's own if they fit, or else new ones."""
+    own = _Top(Convolutions(), "relu", False)
+    if isinstance(lstm, CoveREncoder):
+        own = _Top(lstm.convs, lstm.activation, lstm.causal)
+    activation = activation or own.activation
+    causal = own.causal if causal is None else causal
+
+    key, layers = f"{prefix}0.weight", _depth(prefix, state_dict)
+    if causal and lstm.bidirectional:
+        raise ValueError(f"{key} cannot be restored: causal=True needs bidirectional=False")
+    shape = list(getattr(state_dict.get(key), "shape", ()))
+    # Without that key the weights are pruned or parametrized, as only the layer's own can be.
+    if len(own.convs) == layers and (
+        key not in state_dict or own.convs[0].kernel_size == tuple(shape[2:])
+    ):
+        return _Top(own.convs, activation, causal)
     if len(shape) != 3 or shape[2] % 2 == 0:
         raise ValueError(f"{key} must be [channels, channels, an odd kernel size], got {shape}")
-    if isinstance(lstm, CoveREncoder):
-        if [conv.kernel_size for conv in lstm.convs] == [(shape[2],)] * layers:
-            return None
-    elif type(lstm).forward not in (nn.LSTM.forward, LSTM.forward):
+    if has_own_forward(lstm) and not isinstance(lstm, CoveREncoder):
         raise ValueError(f"{key} would never be used: {type(lstm).__name__} has its own forward")
-    try:
-        return convolutions_for(lstm, layers, shape[2], activation, causal)
-    except ValueError as error:
-        raise ValueError(f"{key} cannot be restored: {error}") from None
+    convs = convolutions_for(lstm, layers, shape[2], activation, causal)
+    return _Top(convs.train(lstm.training), activation, causal)
 
 
 def _check_fit(state_dict: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
@@ -104,34 +140,3 @@ def _check_fit(state_dict: Mapping[str, Any], expected: Mapping[str, Any]) -> No
     for key in expected:
         if key not in state_dict:
             raise ValueError(f"the state dict lacks {key}")
-
-
-def _change_class(lstm: nn.LSTM, ours: type) -> nn.LSTM:
-    old: type = type(lstm)
-    if parametrize.is_parametrized(lstm):
-        # Torch has put a class with the weights' properties over the real one.
-        lstm.__class__ = type(old.__name__, (_combined(old.__bases__[0], ours),), dict(vars(old)))
-    else:
-        lstm.__class__ = _combined(old, ours)
-    return lstm
-
-
-@functools.cache
-def _combined(theirs: type, ours: type) -> type:
-    """A class that is both. Their methods come first."""
-    if issubclass(theirs, ours):
-        return theirs
-    if issubclass(ours, theirs):
-        return ours
-
-    # Pickle could not find this class by its name.
-    def reduce(self: LSTM, _protocol: int) -> tuple[Any, ...]:
-        return _new, (theirs, ours), self.__getstate__()
-
-    members = {"__module__": theirs.__module__, "__reduce_ex__": reduce}
-    return type(theirs.__name__, (theirs, ours), members)
-
-
-def _new(theirs: type, ours: type) -> LSTM:
-    """Pickles name this function."""
-    return object.__new__(_combined(theirs, ours))

@@ -170,3 +170,44 @@ def test_restore_refuses_convolutions_that_would_be_wrong():
     state = CoveREncoder(4, 6, bidirectional=True).state_dict()
     with pytest.raises(ValueError, match="causal=True needs bidirectional=False"):
         restore(nn.LSTM(4, 6, bidirectional=True), state, causal=True)
+
+
+@pytest.mark.parametrize("change", [accelerate, cover_fast.freeze])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_the_output_lies_in_memory_as_torchs_does(change, dtype, batch_first):
+    lstm, x = nn.LSTM(4, 6, batch_first=batch_first, dtype=dtype), X.to(dtype)
+    expected = lstm(x)[0].stride()
+    assert change(lstm)(x)[0].stride() == expected
+
+
+def test_keywords_reach_an_encoder_that_is_there_and_it_keeps_its_own_without_them():
+    trained = CoveREncoder(4, 6, causal=True, activation="tanh")
+    encoder = restore(nn.LSTM(4, 6), trained.state_dict())
+    restore(encoder, trained.state_dict(), causal=True, activation="tanh")
+    assert torch.equal(encoder(X)[0], trained(X)[0])
+    assert torch.equal(restore(encoder, trained.state_dict())(X)[0], trained(X)[0])
+
+
+@pytest.mark.parametrize("index", [0, 2])
+def test_an_encoder_with_a_pruned_convolution_takes_its_own_kind(index):
+    trained, rebuilt = CoveREncoder(4, 6), CoveREncoder(4, 6)
+    for encoder in trained, rebuilt:
+        prune.l1_unstructured(encoder.convs[index], "weight", 0.5)
+    assert torch.equal(restore(rebuilt, trained.state_dict())(X)[0], trained(X)[0])
+
+
+def test_a_subclass_that_is_accelerated_and_restored_can_be_pickled():
+    trained = CoveREncoder(4, 6)
+    twin = pickle.loads(pickle.dumps(restore(accelerate(Named(4, 6)), trained.state_dict())))
+    assert twin.describe() == "6 wide"
+    assert torch.equal(twin(X)[0], trained(X)[0])
+
+
+def test_restore_refuses_a_path_and_a_forward_that_is_set_on_the_layer():
+    lstm = nn.LSTM(4, 6)
+    with pytest.raises(TypeError, match="state_dict must be a dict of tensors, got str"):
+        restore(lstm, "model.pt")
+    lstm.forward = lstm.forward
+    with pytest.raises(ValueError, match="has its own forward"):
+        restore(lstm, CoveREncoder(4, 6).state_dict())

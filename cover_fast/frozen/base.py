@@ -1,5 +1,6 @@
 """What all frozen layers share: their packed weights, and the way to and from the stored form."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -20,19 +21,41 @@ class FrozenLayer(nn.Module):
     Args:
         weights: float32 weights and biases, by their names in the original's state dict.
         dtype: of the original, and so of this layer's inputs and outputs.
+        origin: the original's class, whose methods and constants this layer has too.
     """
 
-    def __init__(self, design: Design, weights: Mapping[str, Tensor], dtype: torch.dtype) -> None:
+    def __init__(
+        self, design: Design, weights: Mapping[str, Tensor], dtype: torch.dtype, origin: type
+    ) -> None:
         super().__init__()
+        self.precision = design.precision
+        self._origin = origin
         self._design = design
         self._dtype = dtype
         if design.scales_input:
             weights = {**weights, INPUT_SCALE: _input_scale(design, weights)}
         self._pack(weights)
 
-    @property
-    def precision(self) -> str:
-        return self._design.precision
+    def __getattr__(self, name: str) -> Any:
+        """A weight is read as a copy."""
+        if name.startswith(("weight_", "bias_")) and name in self._design.shapes():
+            return self._weight(name).to(self._dtype)
+        if name.startswith("__") or not hasattr(vars(self).get("_origin"), name):
+            return super().__getattr__(name)
+        member = inspect.getattr_static(self._origin, name)
+        return member.__get__(self, self._origin) if hasattr(member, "__get__") else member
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_packed" in vars(self) and name in (
+            *self._design.shapes(),
+            "convs",
+            "activation",
+            "causal",
+        ):
+            raise AttributeError(
+                f"a frozen layer's {name} cannot be set: change the original, and freeze it again"
+            )
+        super().__setattr__(name, value)
 
     def _pack(self, weights: Mapping[str, Tensor]) -> None:
         check_kernels()
@@ -77,7 +100,7 @@ class FrozenLayer(nn.Module):
         return results if dtype == torch.float32 else tuple(x.to(dtype) for x in results)
 
     def _to_stored(self) -> dict[str, Tensor]:
-        weights = {name: self._weight(name) for name in self._design.shapes()} | self._vectors
+        weights = {name: self._weight(name) for name in (*self._design.shapes(), *self._vectors)}
         return stored.to_stored(self._design, weights)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -127,7 +150,7 @@ class FrozenLayer(nn.Module):
             raise ValueError("the weights are not frozen; load them into the original, then freeze")
         stored.check_version(tensors[stored.VERSION_KEY])
         if lacking := [name for name in stored.entries(self._design) if name not in tensors]:
-            raise ValueError(f"it is frozen in {self.precision}, and so needs {lacking[0]}")
+            raise ValueError(f"it is frozen in {self._design.precision}, and so needs {lacking[0]}")
         return stored.from_stored(self._design, tensors)
 
 

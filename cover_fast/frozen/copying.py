@@ -1,32 +1,31 @@
-"""A deep copy of someone else's model, with other layers in the places of some."""
+"""A deep copy of someone else's model, in which each layer is a copy of that very layer."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def copy_with(model: Model, substitutes: Mapping[nn.Module, nn.Module]) -> Model:
-    """A layer that two parents share has one substitute, and is itself not copied."""
-    # To deepcopy, an object is done if its id is in here.
-    done: dict[int, Any] = {id(layer): new for layer, new in substitutes.items()}
-    done |= _copies_of_computed_tensors(model)
+def faithful_copy(model: Model, layers: Collection[nn.Module]) -> Model:
+    """No module above one of `layers` gets to build it anew."""
     parents = [
         module
         for module in model.modules()
-        if id(module) not in done
-        and any(layer in substitutes for layer in module.modules())
+        if module not in layers
+        and any(below in layers for below in module.modules())
         and _may_rebuild_its_layers(module)
     ]
-    for parent in parents:
-        done[id(parent)] = object.__new__(type(parent))
-    for parent in parents:
-        state = copy.deepcopy(nn.Module.__getstate__(parent), done)
-        vars(done[id(parent)]).update(state)
-    return copy.deepcopy(model, done)
+    # To deepcopy, an object is done if its id is in here.
+    done: dict[int, Any] = {id(parent): object.__new__(type(parent)) for parent in parents}
+    with _WithoutHistory():
+        for parent in parents:
+            state = copy.deepcopy(nn.Module.__getstate__(parent), done)
+            vars(done[id(parent)]).update(state)
+        return copy.deepcopy(model, done)
 
 
 def _may_rebuild_its_layers(module: nn.Module) -> bool:
@@ -37,12 +36,12 @@ def _may_rebuild_its_layers(module: nn.Module) -> bool:
     return not (isinstance(state, dict) and "_modules" in state)
 
 
-def _copies_of_computed_tensors(model: nn.Module) -> dict[int, Tensor]:
-    """Pruning and weight norms leave tensors with a history, which deepcopy refuses."""
-    copies = {}
-    for module in model.modules():
-        for value in vars(module).values():
-            for x in value if isinstance(value, list | tuple) else [value]:
-                if isinstance(x, Tensor) and not x.is_leaf:
-                    copies[id(x)] = x.detach().clone()
-    return copies
+class _WithoutHistory(TorchFunctionMode):
+    """Deepcopy refuses a tensor that has a history, such as a pruned weight or a kept state."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))

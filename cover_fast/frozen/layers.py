@@ -23,6 +23,7 @@ class FrozenLSTM(FrozenLayer):
     """
 
     batch_first: bool
+    _lies_by_step = True
 
     def forward(
         self, input: Tensor | PackedSequence, hx: State | None = None, lengths: Lengths = None
@@ -42,8 +43,12 @@ class FrozenLSTM(FrozenLayer):
             lengths = integer_lengths(lengths).cpu()
             lengths = lengths.reshape(-1) if x.dim() == 2 else lengths
 
-        places = lengths, batch_sizes, ranks, self.batch_first
+        # Torch's output lies step by step in memory, and a caller's views may rely on that.
+        turned = self._lies_by_step and self.batch_first and x.dim() == 3 and x.size(0) > 1
+        places = lengths, batch_sizes, ranks, self.batch_first and not turned
+        x = x.transpose(0, 1) if turned else x
         y, h, c = self._as_own_dtype(*run_stack(x, h, c, self._packed, self._layout, *places))
+        y = y.transpose(0, 1) if turned else y
         if isinstance(input, PackedSequence):
             return PackedSequence(y, *input[1:]), (h, c)
         return y, (h, c)
@@ -58,14 +63,9 @@ class FrozenLSTM(FrozenLayer):
         kinds = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
         return [[getattr(self, x + end) for x in kinds if x + end in names] for end in ends]
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith(("weight_", "bias_")) and name in self._design.shapes():
-            return self._weight(name).to(self._dtype)
-        return super().__getattr__(name)
-
     def extra_repr(self) -> str:
         original: Any = self  # which has the attributes that torch reads
-        return f"{nn.LSTM.extra_repr(original)}, precision={self.precision}"
+        return f"{nn.LSTM.extra_repr(original)}, precision={self._design.precision}"
 
 
 class _WithConvolutions(FrozenLayer):
@@ -85,6 +85,8 @@ class _WithConvolutions(FrozenLayer):
 class FrozenCoveREncoder(FrozenLSTM, _WithConvolutions):
     """What `freeze` puts in the place of a `CoveREncoder`."""
 
+    _lies_by_step = False
+
 
 class FrozenConvStack(_WithConvolutions):
     """What `freeze` puts in the place of a `ConvStack`."""
@@ -99,4 +101,4 @@ class FrozenConvStack(_WithConvolutions):
 
     def extra_repr(self) -> str:
         design = self._design
-        return f"{design.size}, {design.conv_layers}, precision={self.precision}"
+        return f"{design.size}, {design.conv_layers}, precision={self._design.precision}"

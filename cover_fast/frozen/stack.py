@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cover_fast.config import ACTIVATIONS
 from cover_fast.ops.libraries import CPU
+from cover_fast.ops.tracing import is_exporting, is_transforming
 
 PRECISIONS = "float32", "float16", "int8"
 # A factor for each feature of the input. The weights of an int16 matrix are divided by it.
@@ -100,6 +101,11 @@ class Layout(NamedTuple):
 
 def run_stack(x: Tensor, h: Tensor | None, c: Tensor | None, *others: Any) -> tuple[Tensor, ...]:
     """The op, which gives the output and the last h and c. A gradient through it is an error."""
+    if is_exporting() or is_transforming():
+        raise RuntimeError(
+            "a frozen layer cannot be exported or differentiated, and takes no transform of "
+            "torch.func: use the original model for that"
+        )
     if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, h, c)):
         return _WithoutGradient.apply(x, h, c, *others)
     return CPU.ops.run_stack.default(x, h, c, *others)
@@ -157,5 +163,15 @@ def _fake(
     return y, x.new_empty(state), x.new_empty(state)
 
 
+def _fake_matrix(packed: Tensor, numbers: list[int], index: int) -> Tensor:
+    layout = Layout(*numbers)
+    sizes = layout.input_size, layout.size, layout.lstm_layers, layout.directions
+    design = Design(
+        "float32", *sizes, conv_layers=layout.conv_layers, kernel_size=layout.kernel_size
+    )
+    return packed.new_empty(design.matrices()[index].shape, dtype=torch.float32).flatten(1)
+
+
 if not CPU.problem:
+    torch.library.register_fake(CPU.ops.unpack_matrix.default, _fake_matrix)
     torch.library.register_fake(CPU.ops.run_stack.default, _fake)

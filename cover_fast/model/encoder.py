@@ -133,7 +133,10 @@ class CoveREncoder(LSTM):
         )
         return PackedSequence(rows, batch_sizes, output.sorted_indices, output.unsorted_indices)
 
-    def _backend(self) -> str | None:
+    def _laid_out(self, output: Tensor) -> Tensor:
+        return output.contiguous()
+
+    def _pinned_backend(self) -> str | None:
         return self.convs.backend
 
 

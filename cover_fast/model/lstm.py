@@ -54,7 +54,7 @@ class LSTM(nn.LSTM):
             lengths = self._lengths_of(input, lengths)
         if hx is not None:
             hx = _checked_state(hx, weight)
-        if has_kernel(self, tokens, weight, self._backend()):
+        if has_kernel(self, tokens, weight, self._pinned_backend()):
             return self._forward_on_kernel(input, hx, lengths)
         if isinstance(input, PackedSequence):
             output, state = self._recur(input, hx)
@@ -63,7 +63,8 @@ class LSTM(nn.LSTM):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Under `torch.fx` this stays one node, as `nn.LSTM` does."""
-        for argument in (*args, *kwargs.values()):
+        for given in (*args, *kwargs.values()):
+            argument = given[0] if isinstance(given, tuple) and given else given  # as of `hx`
             if isinstance(argument, torch.fx.Proxy):
                 tracer: Any = argument.tracer
                 return tracer.create_proxy("call_module", tracer.path_of_module(self), args, kwargs)
@@ -97,7 +98,13 @@ class LSTM(nn.LSTM):
     def _top_packed(self, output: PackedSequence) -> PackedSequence:
         return output
 
-    def _backend(self) -> str | None:
+    def _laid_out(self, output: Tensor) -> Tensor:
+        """Step by step in memory, as torch's output lies. A caller's views may rely on that."""
+        if self.batch_first and output.dim() == 3:
+            return output.transpose(0, 1).contiguous().transpose(0, 1)
+        return output.contiguous()
+
+    def _pinned_backend(self) -> str | None:
         """The one that this layer is pinned to, if any."""
         return None
 
@@ -126,7 +133,10 @@ class LSTM(nn.LSTM):
             hx = batch.sort(hx[0]), batch.sort(hx[1])
         x, (h, c) = packed_lstm(self, batch.rows.float(), batch.lengths, hx)
         x = self._top_rows(x, batch.lengths)
-        return batch.unpack(x), (batch.unsort(h), batch.unsort(c))
+        output = batch.unpack(x)
+        if isinstance(output, Tensor):
+            output = self._laid_out(output)
+        return output, (batch.unsort(h), batch.unsort(c))
 
     def _forward_in_torch(
         self, input: Tensor, hx: State | None, lengths: Tensor | Sequence[int] | None
@@ -233,7 +243,7 @@ class LSTM(nn.LSTM):
         """And back, to the form of `input`."""
         if input.dim() == 2:
             return output[0]
-        return (output if self.batch_first else output.transpose(0, 1)).contiguous()
+        return self._laid_out(output if self.batch_first else output.transpose(0, 1))
 
     def _first_state(self, input: Tensor, hx: State | None) -> State:
         """With a batch axis, whether or not `input` has one."""
@@ -247,10 +257,9 @@ class LSTM(nn.LSTM):
 
     def _zero_state(self, like: Tensor, batch: int) -> State:
         h_shape, c_shape = self._state_shapes([batch])
-        weight: Tensor = self.weight_hh_l0  # type: ignore[assignment]
-        h = like.new_zeros(h_shape, dtype=weight.dtype)
-        c = like.new_zeros(c_shape, dtype=weight.dtype)
-        return h, c
+        if not torch.jit.is_scripting():  # where a weight that is read by name cannot be frozen
+            like = self.weight_hh_l0  # type: ignore[assignment]
+        return like.new_zeros(h_shape), like.new_zeros(c_shape)
 
     def _state_shapes(self, batch: list[int]) -> tuple[list[int], list[int]]:
         """Of h and of c."""

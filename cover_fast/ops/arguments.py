@@ -1,6 +1,6 @@
 """Checks and conversions of the ops' arguments, the same under every back end."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -87,6 +87,8 @@ _library.impl("lengths_within", lambda lengths, _: torch.empty_like(lengths), "M
 
 def integer_lengths(lengths: Tensor | Sequence[int]) -> Tensor:
     """`lengths` as int64, on their own device."""
+    if not isinstance(lengths, Sized):
+        raise TypeError(f"lengths must be a tensor or a list, got {type(lengths).__name__}")
     if not isinstance(lengths, Tensor):
         lengths = torch.tensor(lengths, dtype=None if len(lengths) else torch.int64, device="cpu")
     if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:

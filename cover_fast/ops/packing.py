@@ -62,14 +62,14 @@ class Packing:
         self.rows = input.flatten(0, -2).index_select(0, self._places)
 
     def unpack(self, rows: Tensor) -> Any:
-        """With zeros for padding."""
+        """With zeros for padding. A tensor need not be contiguous."""
         if isinstance(self._input, PackedSequence):
             return self._input._replace(data=rows)
         shape, width = self._input.shape[:-1], rows.size(1)
         if self._places is not None:
             rows = rows.new_zeros(shape.numel(), width).index_copy_(0, self._places, rows)
         elif self._batch_first and shape[0] != 1:
-            return rows.view(shape[1], shape[0], width).transpose(0, 1).contiguous()
+            return rows.view(shape[1], shape[0], width).transpose(0, 1)
         return rows.view(*shape, width)
 
     def sort(self, state: Tensor) -> Tensor:

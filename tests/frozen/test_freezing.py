@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import threading
 import warnings
 import weakref
@@ -200,3 +201,112 @@ def test_a_parent_with_its_own_way_of_being_copied(kind):
         assert frozen.rnn.precision == "float32"
         torch.testing.assert_close(frozen(x), model(x))
         assert not set(frozen.parameters()) & set(model.parameters())
+
+
+class Recorder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.LSTM(4, 6)
+        self.rnn.register_forward_hook(self.record)
+
+    def record(self, _layer, _inputs, output):
+        self.last = [output]
+
+    def forward(self, x):
+        self.rnn(x)
+        return self.last[0][0]
+
+
+def test_a_hook_belongs_to_the_copy_and_a_kept_state_loses_its_history():
+    model = Recorder()
+    model(2 * X)
+    frozen = freeze(model)
+    assert frozen.last[0][0].grad_fn is None
+    assert_close([frozen(X)], [model(X)])
+
+
+class Helpful(nn.LSTM):
+    FILL = 0.5
+
+    def __init__(self):
+        super().__init__(4, 6)
+        self._batch, self.precision, self.convs_gain = 2, "high", nn.Parameter(torch.ones(()))
+
+    @property
+    def shape(self):
+        return 1, self._batch, self.hidden_size
+
+    def first_state(self):
+        return (self.convs_gain * torch.full(self.shape, self.FILL),) * 2
+
+
+@pytest.mark.parametrize("prepare", [lambda layer: layer, accelerate])
+def test_a_subclass_keeps_its_members(prepare):
+    layer = prepare(parametrizations.weight_norm(Helpful(), "weight_hh_l0"))
+    frozen = pickle.loads(pickle.dumps(freeze(layer)))
+    assert isinstance(frozen, FrozenLayer)
+    assert [name for name, _ in frozen.named_parameters()] == ["convs_gain"]
+    assert frozen.precision == "high"
+    assert_close([frozen(X, frozen.first_state())[0]], [layer(X, layer.first_state())[0]])
+
+
+class Doubled(nn.LSTM):
+    def __call__(self, x):
+        return super().__call__(2 * x)
+
+
+def with_a_dropped_weight():
+    layer = nn.LSTM(4, 6)
+    layer.raw = layer.weight_hh_l0
+    del layer.weight_hh_l0
+    layer.register_forward_pre_hook(lambda own, _: setattr(own, "weight_hh_l0", own.raw / 2))
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [(lambda: Doubled(4, 6), "forward of its own"), (with_a_dropped_weight, "is no parameter")],
+)
+def test_a_layer_that_other_code_takes_part_in_is_left(make, cause):
+    layer = make()
+    with pytest.warns(UserWarning, match=cause):
+        assert_close([freeze(layer)(X)[0]], [layer(X)[0]])
+
+
+@pytest.mark.parametrize("name", ["weight_hh_l0", "activation", "convs"])
+def test_what_is_packed_cannot_be_set(name):
+    frozen = freeze(CoveREncoder(4, 6))
+    with pytest.raises(AttributeError, match=f"{name} cannot be set"):
+        setattr(frozen, name, getattr(frozen, name))
+
+
+def test_a_state_dict_is_a_copy():
+    frozen = freeze(nn.LSTM(4, 6), precision="int8")
+    before = copy.deepcopy(frozen.state_dict())
+    for x in frozen.state_dict().values():
+        x.zero_()
+    torch.testing.assert_close(frozen.state_dict(), before)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda layer: torch.func.jvp(layer, (X,), (X,)),
+        lambda layer: torch.jit.trace(layer, X),
+        lambda layer: torch.export.export(layer, (X,)),
+    ],
+    ids=["jvp", "trace", "export"],
+)
+def test_what_would_go_wrong_without_a_word_is_refused(use):
+    with pytest.raises(RuntimeError, match="use the original model"):
+        use(freeze(nn.LSTM(4, 6)))
+
+
+def test_a_compiled_parent_can_read_a_weight():
+    frozen = freeze(nn.LSTM(4, 6), precision="int8")
+
+    def run(x):
+        return frozen(x.to(frozen.weight_ih_l0.dtype))[0]
+
+    assert torch.equal(torch.compile(run, backend="aot_eager", fullgraph=True)(X), run(X))

@@ -77,6 +77,7 @@ def test_a_script_gives_the_same_and_holds_none_of_our_ops(name, caller):
     assert "cover_fast_cpu" not in str(scripted.inlined_graph)
     file.seek(0)
     assert_same(torch.jit.load(file), model, draw(3, 7, 1))
+    assert_same(torch.jit.freeze(scripted), model, draw(3, 7, 1))
 
 
 @each_layer
