@@ -17,6 +17,7 @@ from cover_fast.evaluation import attention
 from cover_fast.evaluation.scores import MAX_LINES, SIGNIFICANT, Evaluation, evaluate
 from cover_fast.evaluation.tables import markdown
 from cover_fast.experiments import paper
+from cover_fast.experiments.seeds import AcrossSeeds
 from cover_fast.experiments.timing import Timing, in_turns
 from cover_fast.files import write_bytes
 from cover_fast.model.seq2seq import Seq2Seq
@@ -140,8 +141,28 @@ class Results:
             scores,
         )
 
+    def across_seeds(self) -> AcrossSeeds:
+        presets: dict[str, dict[int, dict[str, float]]] = {}
+        for system in self.parameters:
+            presets.setdefault(system.preset, {})[system.seed] = self._measures(system)
+        return AcrossSeeds.of(presets)
+
+    def _measures(self, system: System) -> dict[str, float]:
+        measures = {}
+        for name, by_seed in self.scores.items():
+            scores = by_seed[system.seed].systems[str(system)]
+            assert scores.bleu is not None
+            assert scores.chrf is not None
+            measures[f"BLEU, {name}"] = scores.bleu.score
+            measures[f"chrF, {name}"] = scores.chrf.score
+            measures[f"Words, {name}"] = scores.length
+        if spread := self.spreads.get(system):
+            measures |= {"Entropy": spread.entropy, "Coverage, %": 100 * spread.coverage}
+        return measures
+
     def as_json(self) -> dict[str, object]:
         return {
+            "across_seeds": self.across_seeds().as_json(),
             "systems": {
                 str(system): system._asdict()
                 | {"parameters": count, "seconds": self.seconds[system]._asdict()}
@@ -168,7 +189,8 @@ class Results:
                 row |= {"Entropy": f"{spread.entropy:.2f}", "Coverage": f"{spread.coverage:.1%}"}
             rows.append(row)
         rows.append({"System": "reference"})
-        details = []
+        seeds = self.across_seeds()
+        details = [str(seeds)] if seeds.means else []
         for name, by_seed in self.scores.items():
             for seed, evaluation in by_seed.items():
                 rows[-1][f"Words, {name}"] = f"{evaluation.reference_length:.2f}"

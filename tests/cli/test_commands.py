@@ -93,6 +93,13 @@ def test_the_comparison_runs_and_resumes(run, corpus):
     tests = json.loads(Path("out/results.json").read_text())["tests"]
     assert list(tests["numbers"]["1"]["systems"]) == ["baseline-1", "cover-1", "no-attention-1"]
 
+    across = json.loads(Path("out/results.json").read_text())["across_seeds"]
+    scores = [tests["numbers"][seed]["systems"][f"cover-{seed}"]["chrf"]["score"] for seed in "12"]
+    assert list(across["means"]) == ["cover"]
+    assert across["means"]["cover"]["measures"]["chrF, numbers"]["mean"] == sum(scores) / 2
+    assert "## Across seeds" in first.out
+
     assert run("compare", *files, *systems, *SMALL).err.count("resuming from step 3") == 4
     assert json.loads(Path("out/results.json").read_text())["tests"] == tests
+    assert "Across seeds" not in run("compare", *files, *systems[:3], *SMALL).out
     assert run("compare", *files, "--systems", "cover:x").fails_with("PRESET:SEED")
