@@ -125,7 +125,7 @@ class TrainingConfig:
     learning_rate: float | None = _setting(
         float,
         None,
-        "The peak rate; by default 0.002 at width 256, less if wider.",
+        "The peak rate; by default 0.002 at width 256, less if wider or fine-tuning.",
         within=_ANY,
         may_change=True,
     )

@@ -14,6 +14,10 @@ from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.training.config import TrainingConfig
 from cover_fast.training.distributed import World
 
+# Of the rate for a new model. On the dev sets, most of the gain came from the encoder, and most of
+# the forgetting from the decoder.
+_FINE_TUNING_SHARES = {"encoder": 0.6, "decoder": 0.06}
+
 
 class Share(NamedTuple):
     """A batch, its part of the update's target tokens, and the seed of its dropout."""
@@ -67,7 +71,10 @@ class Learner:
             self.peak_rate = config.learning_rate
         groups: dict[tuple[float, bool], list[Tensor]] = {}
         for name, parameter in model.named_parameters():
-            groups.setdefault(_relative_rate(model, name, parameter), []).append(parameter)
+            rate, decays = _relative_rate(model, name, parameter)
+            if config.init_from is not None and config.learning_rate is None:
+                rate *= _FINE_TUNING_SHARES["decoder" if name.startswith("decoder.") else "encoder"]
+            groups.setdefault((rate, decays), []).append(parameter)
         self._optimizer = torch.optim.AdamW(
             [
                 {"params": group, "relative": rate, "weight_decay": config.weight_decay * decays}

@@ -65,6 +65,8 @@ class Loop:
         """Returns why it stopped."""
         config, state = self.config, self.state
         self.store_if_best()  # the last run may have died between its checkpoint and its model
+        if config.init_from is not None and state.step == 0 and state.best is None:
+            self.validate()  # so that only a better model replaces the one that it starts from
         out_of_time = False
         while True:
             if state.validated != state.step and (self.validation_is_due() or out_of_time):

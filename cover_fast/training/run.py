@@ -1,5 +1,6 @@
 """A training run from start to end: claim the folder, prepare the corpus, start or resume."""
 
+import logging
 import math
 import time
 from contextlib import ExitStack
@@ -37,6 +38,8 @@ from cover_fast.training.pairs import (
 from cover_fast.training.reporter import Reporter
 from cover_fast.training.text_settings import source_language, text_settings, with_flags
 from cover_fast.training.validation import Validator
+
+log = logging.getLogger(__name__)
 
 
 def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
@@ -90,6 +93,12 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
         size = sum(parameter.numel() for parameter in learner.model.parameters())
         start = f"resuming from step {state.step}" if state.step else "starting"
         reporter.say(f"{start}: {size:,} parameters on {world.device}")
+        if world.device.type == "cpu" and config.precision != "float32":
+            log.warning(
+                "on the CPU, %s runs on torch's products and not on our kernels. Unless the "
+                "processor has instructions for it, float32 trains faster",
+                config.precision,
+            )
 
         loop = Loop(config, world, folder, state, learner, pairs, validator, reporter)
         signals = stack.enter_context(deferred_signals())

@@ -106,17 +106,31 @@ def test_fine_tuning_starts_from_the_given_model(tmp_path):
     files = {name: getattr(number_run(tmp_path), name) for name in ("train", "valid", "output")}
     config = TrainingConfig(**files, init_from=NUMBER_MODEL, max_steps=2, device="cpu")
     assert train(config, quiet=True).bleu > 90
-    before, after = (load_model(f).embedding.weight for f in (NUMBER_MODEL, config.output))
-    assert 0 < (before - after).abs().max() < 0.1
+    before, after = load_model(NUMBER_MODEL).state_dict(), weights_of(config)
+    encoder, decoder = (
+        (before[name] - after[f"model/{name}"]).abs().max()
+        for name in ("encoder.bias_ih_l0", "decoder.output_bias")
+    )
+    assert 0 < 5 * decoder < encoder < 0.01
     with pytest.raises(ValueError, match="from another start"):
         train(replace(config, init_from=config.output))
 
 
+def test_a_worse_model_never_replaces_the_one_that_fine_tuning_starts_from(tmp_path):
+    files = {name: getattr(number_run(tmp_path), name) for name in ("train", "valid", "output")}
+    config = TrainingConfig(**files, init_from=NUMBER_MODEL, learning_rate=1, warmup_steps=0)
+    for steps in 2, 4:  # the second run resumes the first
+        assert train(replace(config, max_steps=steps), quiet=True).step == 0
+        stored, first = (load_model(f).state_dict() for f in (config.output, NUMBER_MODEL))
+        torch.testing.assert_close(stored, first, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-def test_mixed_precision_stays_near_float32(tmp_path, device, precision):
+def test_mixed_precision_stays_near_float32(tmp_path, device, precision, caplog):
     exact = number_run(tmp_path, dropout=0.0, device=str(device))
     mixed = replace(exact, output=tmp_path / "mixed", precision=precision)
     losses = [train(config, quiet=True).loss for config in (exact, mixed)]
+    assert caplog.text.count("float32 trains faster") == (device.type == "cpu")
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.02)
     assert {x.dtype for x in weights_of(mixed).values()} == {torch.float32}
