@@ -46,7 +46,7 @@ Linear::Linear(const Rows& rows, const Ids& chosen)
     const int64_t first = block * kWidestPanel, count = std::min(kWidestPanel, outputs() - first);
     const Word* some[kWidestPanel];
     for (int64_t i = 0; i < count; ++i) {
-      some[i] = rows.words_[chosen[first + i]];
+      some[i] = rows[chosen[first + i]];
       for (int64_t k = 0; k < words; k += 16) __builtin_prefetch(some[i] + k, 0, 2);
     }
     products().pack(some, count, words, packed_.block(block));

@@ -30,6 +30,9 @@ class Inputs {
     products_->encode_input(values, depth_, words_[row]);
   }
   void copy(int64_t row, const Inputs& other, int64_t from) const { words_.set(row, other[from]); }
+  void widen(int64_t row, const Word* weights) const {
+    products_->widen(weights, depth_, words_[row]);
+  }
   const Word* operator[](int64_t row) const { return words_[row]; }
 
  private:
@@ -43,6 +46,8 @@ class Rows {
  public:
   Rows() = default;
   Rows(const Products& products, const Affine& layer);
+
+  const Word* operator[](int64_t row) const { return words_[row]; }
 
  private:
   friend class Linear;

@@ -43,7 +43,7 @@ Product TokenLayer::Lookup::start(const Ids& tokens) {
   for (const int32_t token : tokens) {
     const float* result = layer_.find(token);
     if (!result) {
-      inputs_.copy(missing_.size(), layer_.embeddings_, token);
+      layer_.embeddings_.read(token, inputs_, missing_.size());
       result = products_[missing_.size()];
       missing_.push_back(token);
     }

@@ -7,7 +7,7 @@
 
 #include <atomic>
 
-#include "engine/linear.h"
+#include "engine/embeddings.h"
 
 namespace cover_fast::cpu::engine {
 
@@ -41,7 +41,7 @@ class TokenLayer {
   const float* find(int32_t token) const;
   void offer(int32_t token, const float* result) const;
 
-  Inputs embeddings_;
+  Embeddings embeddings_;
   Linear layer_;
   int64_t capacity_;
   Table<float> table_;

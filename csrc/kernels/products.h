@@ -39,6 +39,9 @@ struct Products {
   int input_levels = 0;  // on either side of zero, if inputs are rounded under a scale
   int64_t max_depth = INT64_MAX;
   float max_weight = std::numeric_limits<float>::infinity();
+  // From an encoded row of weights to an input of the same values. Only float16 has it, since only
+  // its inputs are finer than what it stores.
+  void (*widen)(const Word* weights, int64_t depth, Word* out) = nullptr;
 };
 
 // This many 4-bit weights of a row share a scale.

@@ -75,6 +75,16 @@ def test_a_lower_precision_is_close_to_float32_and_not_the_same(preset, precisio
     assert ours != pytest.approx(exact, rel=least)
 
 
+@pytest.mark.usefixtures("each_isa")
+@pytest.mark.parametrize("width", [3, 32, 41])
+def test_float16_keeps_its_embeddings_in_half_precision(width):
+    model, sources = random_model(width=width), random_sources(3, 8)
+    expected = Engine(model, precision="float16").search(sources)
+    for embedding in model.embedding, model.decoder.embedding:
+        embedding.half().float()
+    assert Engine(model, precision="float16").search(sources) == expected
+
+
 @pytest.mark.parametrize("precision", ["float32", "float16", "int8", "int4"])
 def test_a_search_gives_the_log_probabilities_that_scoring_gives(precision):
     model, sources = random_model(width=40, vocabulary=600), random_sources(3, 9)

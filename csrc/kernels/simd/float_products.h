@@ -47,6 +47,18 @@ void encode_input(const float* row, int64_t depth, Word* out) {
   std::fill_n(out + depth, kPerWord<Weight>, 1);
 }
 
+inline void widen_halves(const Word* weights, int64_t depth, Word* out) {
+  const Half* halves = reinterpret_cast<const Half*>(weights);
+  for (int64_t k = 0; k < depth; k += kLanes) {
+    const int64_t count = std::min<int64_t>(kLanes, depth - k);
+    Half some[kLanes] = {};
+    std::copy_n(halves + k, count, some);
+    const Vec values = load(some);
+    std::memcpy(out + k, &values, count * sizeof(float));
+  }
+  std::fill_n(out + depth, kPerWord<Half>, 1);
+}
+
 // A word holds two weights of one column, so each row of words becomes two rows of halves.
 inline void pack_halves(const Word* const* rows, int64_t count, int64_t words, Word* block) {
   pack_rows<kPanel>(rows, count, words, block);
@@ -108,6 +120,6 @@ constexpr Products kFloat32 = {weight_words<float>, input_words<float>, encode_f
 constexpr Products kFloat16 = {weight_words<Half>, input_words<Half>, encode_halves,
                                encode_input<Half>, pack_halves,       multiply<Half>,
                                unpack<Half>,       convolve<Half>,    0,
-                               INT64_MAX,          kLargestHalf};
+                               INT64_MAX,          kLargestHalf,      widen_halves};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA::floating

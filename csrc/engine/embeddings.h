@@ -1,0 +1,33 @@
+// A matrix of embeddings, whose rows become the inputs of a product.
+#pragma once
+
+#include <variant>
+
+#include "engine/linear.h"
+
+namespace cover_fast::cpu::engine {
+
+// The rows are kept as ready inputs. In float16 those would be floats, so halves are kept instead.
+class Embeddings {
+ public:
+  Embeddings(const Products& products, const Affine& matrix) {
+    if (products.widen) {
+      table_ = Rows(products, matrix);
+    } else {
+      table_ = Inputs(products, matrix);
+    }
+  }
+
+  void read(int32_t token, const Inputs& out, int64_t row) const {
+    if (const Rows* halves = std::get_if<Rows>(&table_)) {
+      out.widen(row, (*halves)[token]);
+    } else {
+      out.copy(row, std::get<Inputs>(table_), token);
+    }
+  }
+
+ private:
+  std::variant<Inputs, Rows> table_;
+};
+
+}  // namespace cover_fast::cpu::engine
