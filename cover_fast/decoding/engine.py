@@ -3,7 +3,6 @@
 import functools
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from cover_fast import store
@@ -160,10 +159,9 @@ class Engine:
 
     def search_options(self, **asked: Any) -> SearchOptions:
         """The options of `search` as one checked value, for `run`."""
-        options = SearchOptions.for_beam(self._settings, self._with_checked_ids(asked))
-        if self._margin is not None and options.beam_margin is None and options.n_best == 1:
-            return replace(options, beam_margin=self._margin)
-        return options
+        if asked.get("beam_margin") is None and asked.get("n_best") in (None, 1):
+            asked["beam_margin"] = self._margin
+        return SearchOptions.for_beam(self._settings, self._with_checked_ids(asked))
 
     def sampling_options(self, **asked: Any) -> SearchOptions:
         """The options of `sample` as one checked value, for `run`."""

@@ -47,9 +47,7 @@ class LineReader:
         texts = list(map(_without_ending, texts))
         prefixes = options.target_prefixes or [""] * len(texts)
         usual = self._segmenter(bool(options.split_sentences), options.glossary)
-        # What is typed may hold any span, and its commas need not be the source's.
-        begun = replace(usual, trims=False, max_characters=None)
-        segmenters = [begun if prefix.strip() else usual for prefix in prefixes]
+        segmenters = [_for_prefix(usual) if prefix.strip() else usual for prefix in prefixes]
         outlines = [segmenter(text) for segmenter, text in zip(segmenters, texts, strict=True)]
 
         lines = []
@@ -70,7 +68,7 @@ class LineReader:
                 Query(number, segment, self._tokenizers.source.ended(ids))
                 for segment, ids in zip(outline.segments, sources, strict=True)
             ]
-            if segmenters[i] is begun:
+            if segmenters[i] is not usual:
                 outline, queries = self._read_prefix(outline, queries, _without_ending(prefixes[i]))
             lines.append(Line(texts[i], outline, queries))
         return lines
@@ -124,6 +122,11 @@ class LineReader:
 
 def warn_of_pieces(number: int, tokens: int) -> None:
     log.warning("line %d has %d tokens, over %d: taken in pieces", number, tokens, MAX_LINE_TOKENS)
+
+
+def _for_prefix(segmenter: Segmenter) -> Segmenter:
+    """What is typed may hold any span, and its commas need not be the source's."""
+    return replace(segmenter, trims=False, max_characters=None)
 
 
 def _without_ending(text: str) -> str:

@@ -237,11 +237,14 @@ class Translator:
         if prefixes is not None and len(prefixes) != len(texts):
             raise ValueError(f"there are {len(texts)} {name}, but {len(prefixes)} target_prefixes")
         lines = self._reader.lines(texts, options)
+        for_search = options.search
+        if needs_attention != for_search.return_attention:
+            for_search = replace(for_search, return_attention=needs_attention)
         search = Searcher(
             self.engine,
             self.tokenizers,
             self._target,
-            replace(options.search, return_attention=needs_attention),
+            for_search,
             copies_unknown=options.replace_unknown,
             may_be_silent=self._may_be_silent,
         )
