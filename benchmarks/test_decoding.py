@@ -90,6 +90,7 @@ def test_ceilings(report):
     )
 
 
+@pytest.mark.full
 @memory.needs_linux
 def test_loading(report, paper_model, tmp_path):
     save_model(paper_model, tmp_path)

@@ -108,7 +108,7 @@ def gains(report):
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_frozen_against_peers(race_all, report, gains, tmp_path, shape):
     pytest.importorskip("onnxruntime")
-    times = times_of(race_all, table := "Frozen layers and peers", shape, 7, tmp_path)
+    times = times_of(race_all, table := "Frozen layers and peers", shape, 21, tmp_path)
     report.captions[table] = CAPTION
     report.captions[GAINS] = "Float32 and float16 meet the peers' float32, and int8 their int8."
     cells = {name: milliseconds(timing) for name, timing in times.items()}

@@ -36,7 +36,7 @@ def contestants(width, batch, shortest, longest, backward):
 @pytest.mark.parametrize("shortest", [5, 50], ids=["packed", "padded"])
 def test_lstm(race, report, shortest, width):
     ours, theirs = contestants(width, 32, shortest, 50, backward=True)
-    rounds = min(max(round(0.4 / seconds(theirs)), 5), 51)
+    rounds = min(max(round(0.4 / seconds(theirs)), 11), 51)
     table = "The LSTM"
     report.captions[table] = "Two layers in float32, forward and backward."
     name = f"Width {width}, {describe(32, shortest, 50)}"
@@ -52,7 +52,7 @@ def test_other_shapes(report, width):
         if batch * length * width**2 * (3 if backward else 1) > 1e9:
             continue
         ours, theirs = contestants(width, batch, length, length, backward)
-        rounds = min(max(round(0.2 / seconds(theirs)), 5), 101)
+        rounds = min(max(round(0.2 / seconds(theirs)), 11), 101)
         times = in_turns({"ours": ours, "theirs": theirs}, rounds)
         name = describe(batch, length, length) + ", with backward" * backward
         gains[name] = times["theirs"].median / times["ours"].median
