@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t kChunkRows = 96;
 // Weights of up to this many words stay in one core's cache from step to step.
 constexpr int64_t kCachedWords = 3 << 16;
+// Those of up to this many stay in the cache that the cores share.
+constexpr int64_t kSharedWords = 1 << 20;
 // Up to this many rows, a product's time goes into reading its weights.
 constexpr int64_t kFewRows = 12;
 // A step that costs less than this is not worth a barrier.
@@ -161,6 +163,15 @@ class Pass {
   const int64_t size_, stride_;  // the latter keeps rows of sums off each other's cache sets
 };
 
+// Every group reads all the weights at every step. That is free from a core's own cache, and from
+// the shared one it hides behind the products of enough rows.
+int64_t most_groups(const Packed& hidden, const Sequences& sequences, int64_t longest) {
+  if (hidden.words() <= kCachedWords) return sequences.count();
+  if (hidden.words() > kSharedWords || longest == 0) return 1;
+  const int64_t rows = std::reduce(sequences.lengths.begin(), sequences.lengths.end());
+  return std::max<int64_t>(rows / longest / kFewRows, 1);
+}
+
 }  // namespace
 
 int64_t gate_row(int64_t row, int64_t size) {
@@ -188,8 +199,7 @@ Affine by_block(const Affine& gates) {
 }
 
 // Passes that have a thread each never wait for one another. That is best if there is one for every
-// thread, or if steps are too small to share. The batch is divided only where every core can hold
-// all the weights.
+// thread, or if steps are too small to share.
 void Recurrence::run() const {
   if (sequences.count() == 0) return;
   std::vector<int64_t> order(sequences.count());
@@ -199,15 +209,16 @@ void Recurrence::run() const {
 
   const Packed& hidden = directions[0].hidden;
   const int64_t threads = thread_count(), ways = directions.size();
-  const int64_t most_groups = hidden.words() <= kCachedWords ? sequences.count() : 1;
-  const int64_t groups = std::clamp<int64_t>(threads / ways, 1, most_groups);
+  const int64_t longest = sequences.lengths[order[0]];
+  const int64_t groups =
+      std::clamp<int64_t>(threads / ways, 1, most_groups(hidden, sequences, longest));
   const int64_t step_cost = hidden.blocks() * hidden.block_cost(sequences.count());
   const int64_t passes = ways * groups;
   if (passes == 1 || (passes < threads && step_cost >= passes * kSmallStep)) {
     for (int64_t direction = 0; direction < ways; ++direction) Pass(*this, direction, order).run();
     return;
   }
-  const int64_t pass_cost = step_cost * sequences.lengths[order[0]] / groups;
+  const int64_t pass_cost = step_cost * longest / groups;
   parallel_for(passes, pass_cost, [&](int64_t begin, int64_t end) {
     for (int64_t pass = begin; pass < end; ++pass) {
       std::vector<int64_t> members;

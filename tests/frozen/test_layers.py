@@ -132,11 +132,14 @@ def test_a_nan_comes_out_in_its_own_sentence(precision):
 
 
 @each_precision
-@pytest.mark.parametrize(("width", "bidirectional"), [(40, False), (40, True), (300, False)])
-def test_the_same_bits_in_any_batch_and_on_any_threads(threads, precision, width, bidirectional):
-    layer = CoveREncoder(9, width, 2, batch_first=True, bidirectional=bidirectional)
-    frozen, x = freeze(layer, precision=precision), torch.randn(21, 30, 9)
-    lengths = [13, *torch.randint(20, 31, (20,)).tolist()]
+@pytest.mark.parametrize(
+    ("width", "both_ways", "batch"),
+    [(40, False, 21), (40, True, 21), (300, False, 21), (300, False, 50)],
+)
+def test_the_same_bits_in_any_batch_and_on_any_threads(threads, precision, width, both_ways, batch):
+    layer = CoveREncoder(9, width, 2, batch_first=True, bidirectional=both_ways)
+    frozen, x = freeze(layer, precision=precision), torch.randn(batch, 30, 9)
+    lengths = [13, *torch.randint(20, 31, (batch - 1,)).tolist()]
     threads(1)
     alone, (_, c) = frozen(x[0, :13])
     for count in 1, 2, 3:
