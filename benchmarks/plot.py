@@ -1,4 +1,4 @@
-"""The decoding times as bars, for the README."""
+"""The decoding times as bars, for docs/speed.md."""
 
 from pathlib import Path
 
