@@ -49,13 +49,11 @@ void encode_input(const float* row, int64_t depth, Word* out) {
 
 inline void widen_halves(const Word* weights, int64_t depth, Word* out) {
   const Half* halves = reinterpret_cast<const Half*>(weights);
-  for (int64_t k = 0; k < depth; k += kLanes) {
-    const int64_t count = std::min<int64_t>(kLanes, depth - k);
+  for_each_vector(depth, [&](int64_t k, auto lanes) {
     Half some[kLanes] = {};
-    std::copy_n(halves + k, count, some);
-    const Vec values = load(some);
-    std::memcpy(out + k, &values, count * sizeof(float));
-  }
+    std::copy_n(halves + k, int(lanes), some);
+    store(out + k, load(some), lanes);
+  });
   std::fill_n(out + depth, kPerWord<Half>, 1);
 }
 
