@@ -52,9 +52,11 @@ def test_triton_compiles_once_for_all_lengths(cases):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_the_products_of_one_sentence_fill_an_h100(dtype):
+def test_the_products_of_one_sentence_fill_an_h100(dtype, tmp_path):
     pytest.importorskip("triton")
-    result = run_python(Path(__file__).with_name("one_sentence.py"), dtype, TRITON_INTERPRET=None)
+    script = Path(__file__).with_name("one_sentence.py")
+    # It reads the source lines that a binary names, and a cached binary may name another checkout.
+    result = run_python(script, dtype, TRITON_INTERPRET=None, TRITON_CACHE_DIR=str(tmp_path))
     assert result.returncode == 0, result.stderr
     kernels = list(map(json.loads, result.stdout.splitlines()))
     names = {kernel["name"] for kernel in kernels}
