@@ -105,6 +105,19 @@ def encoder_floor(width: int, lengths: list[int], backward: bool) -> float:
     return 3 * once + 2 * steps + 2 * sum(running) * gates / rate
 
 
+def update_floor(config: ModelConfig, sources: list[int], targets: list[int]) -> float:
+    """Seconds for CoveR's products in float32, forward and backward, at these lengths."""
+    h, e = config.hidden_size, config.embedding_size
+    recurrent = h * h + 2 * config.decoder_layers * 4 * h * h  # the query and the cells
+    once = 4 * h * e + (2 * h + e) * e + e * config.target_vocab_size
+    rate = peak_rate("float32") / 2
+    reading = 4 * recurrent / bandwidth(4 * recurrent)
+    running = [sum(length > step for length in targets) for step in range(max(targets))]
+    steps = sum(max(reading, rows * recurrent / rate) for rows in running)
+    others = (3 * once + recurrent) * sum(targets) + 3 * h * h * sum(sources)
+    return encoder_floor(h, sources, backward=True) + 2 * steps + others / rate
+
+
 def ceilings() -> dict[str, str]:
     sizes = 256_000_000, 59_000_000, 21_000_000
     reading = {f"{n // 10**6} MB, GB/s": f"{math.floor(bandwidth(n) / 1e9)}" for n in sizes}

@@ -1,7 +1,9 @@
 """An update with `Seq2Seq.loss` against one with the same model in stock PyTorch."""
 
 from functools import partial
+from statistics import fmean
 
+import floors
 import memory
 import pytest
 import torch
@@ -11,6 +13,7 @@ from stock import Stock
 from cover_fast import ModelConfig, Seq2Seq
 from cover_fast.config import END
 from cover_fast.model.seq2seq import pad_ids
+from cover_fast.ops.mixed_precision import Multiplier, multiplier
 from cover_fast.training.batches import Batches
 from cover_fast.training.config import SIZES, TrainingConfig
 
@@ -34,9 +37,11 @@ def caption_lengths():
     return [lengths[rows] for rows in batches.of_epoch(0)[:4]]
 
 
-def updates(model, optimizer, batches):
+def updates(model, optimizer, batches, bfloat16=False):
     for batch in batches:
-        model.loss(*batch, SMOOTHING).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            loss = model.loss(*batch, SMOOTHING)
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
@@ -63,8 +68,36 @@ def test_updates(race, report, size):
     rounds = 5 if size == "small" else 3
     row = race("An update", name, ours, {"stock": theirs}, rounds=rounds, per=len(batches))
     if row.ours:
+        row.add_floor(
+            fmean(floors.update_floor(model.config, *some.T.tolist()) for some in lengths)
+        )
         tokens = sum(int(some[:, 1].sum()) for some in lengths) / len(lengths)
         row.notes["Our tokens/s"] = f"{tokens / row.ours.median:,.0f}"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("change", ["All threads over one", "bfloat16 over float32"])
+def test_what_speeds_up_an_update(race, change):
+    model, threads = Seq2Seq(SIZES["small"]), torch.get_num_threads()
+    batches = [batch_of(model.config, some) for some in caption_lengths()]
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    plain = partial(updates, model, optimizer, batches)
+
+    def on_one_thread():
+        torch.set_num_threads(1)
+        plain()
+        torch.set_num_threads(threads)
+
+    if change.startswith("All"):
+        after, before = plain, on_one_thread
+    elif multiplier(torch.bfloat16) is Multiplier.NONE:
+        pytest.skip("this processor has no bfloat16 instructions")
+    else:
+        after, before = partial(plain, bfloat16=True), plain
+    after()
+    before()
+    table = "A small update, against our own"
+    race(table, change, after, {"before": before}, rounds=9, per=len(batches))
 
 
 @pytest.mark.full

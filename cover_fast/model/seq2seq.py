@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from cover_fast.config import PAD, START, ModelConfig
 from cover_fast.model.decoder import BaseDecoder, Decoder
+from cover_fast.model.dropout import Dropout
 from cover_fast.model.encoder import CoveREncoder
 from cover_fast.model.luong import LuongDecoder
 from cover_fast.model.state import DecoderState, Memory
@@ -64,7 +65,7 @@ class Seq2Seq(nn.Module):
         super().__init__()
         self.config = config
         self.embedding = nn.Embedding(config.source_vocab_size, config.embedding_size)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         gaps = config.encoder_layers - 1
         self.encoder = CoveREncoder(
             config.embedding_size,

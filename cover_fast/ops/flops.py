@@ -39,7 +39,7 @@ def lstm_layer(x: Any, *others: Any, **_: Any) -> int:
 
 
 def lstm_layer_backward(*arguments: Any, **_: Any) -> int:
-    x, _lengths, _h_0, weight_ih, weight_hh, _reverse, for_x, for_weights = arguments[5:]
+    x, _lengths, _h_0, weight_ih, weight_hh, _reverse, for_x, for_weights, _ = arguments[5:]
     weights = (for_x + for_weights) * prod(weight_ih) + (1 + for_weights) * prod(weight_hh)
     return 2 * x[0] * weights
 

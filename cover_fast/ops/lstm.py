@@ -4,13 +4,14 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cover_fast.ops import kernels, reference
 from cover_fast.ops.arguments import check_one_device
 from cover_fast.ops.autograd import reference_gradients
+from cover_fast.ops.dropout import dropout
 from cover_fast.ops.libraries import CPU
+from cover_fast.ops.mixed_precision import Multiplier, autocast_multiplier
 from cover_fast.ops.packing import present
 
 State = tuple[Tensor, Tensor]
@@ -33,10 +34,11 @@ def packed_lstm(
 ) -> tuple[Tensor, State]:
     """The outputs and last states of `lstm` on the packed rows `x`, which are float32."""
     suffixes = ("", "_reverse") if lstm.bidirectional else ("",)
+    bfloat16 = autocast_multiplier() is Multiplier.KERNELS
     last: list[list[Tensor]] = []
     for layer in range(lstm.num_layers):
         if layer and lstm.training and lstm.dropout:
-            x = F.dropout(x, lstm.dropout)
+            x = dropout(x, lstm.dropout)
         outputs = []
         for suffix in suffixes:
             first = (None, None) if hx is None else (hx[0][len(last)], hx[1][len(last)])
@@ -45,7 +47,7 @@ def packed_lstm(
                 t is not None and t.requires_grad for t in (x, *tensors)
             )
             y, *state, _, _ = CPU.ops.lstm_layer.default(
-                x, lengths, *tensors, bool(suffix), training
+                x, lengths, *tensors, bool(suffix), training, bfloat16
             )
             outputs.append(y)
             last.append(state)
@@ -71,7 +73,7 @@ def _in_reference(
 
 
 def _fake(x: Tensor, lengths: Tensor, *others: Any) -> Any:
-    *tensors, _reverse, keep_gates = others
+    *tensors, _reverse, keep_gates, _bfloat16 = others
     check_one_device(x, lengths, *tensors)
     rows, batch, size = x.size(0), lengths.size(0), tensors[3].size(1)
     kept = [(rows, 4 * size), (rows, size)] if keep_gates else [(0,), (0,)]
@@ -79,7 +81,7 @@ def _fake(x: Tensor, lengths: Tensor, *others: Any) -> Any:
 
 
 def _fake_backward(*arguments: Any) -> Any:
-    *tensors, _reverse, for_x, for_weights = arguments
+    *tensors, _reverse, for_x, for_weights, _bfloat16 = arguments
     check_one_device(*tensors)
     x, lengths, _, weight_ih, weight_hh = tensors[5:]
     state = lengths.size(0), weight_hh.size(1)
@@ -88,7 +90,7 @@ def _fake_backward(*arguments: Any) -> Any:
 
 
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
-    *tensors, ctx.reverse, _ = inputs
+    *tensors, ctx.reverse, _, ctx.bfloat16 = inputs
     ctx.save_for_backward(*output[3:], *tensors)
     ctx.mark_non_differentiable(*output[3:])
     ctx.set_materialize_grads(False)
@@ -103,10 +105,10 @@ def _backward(ctx: Any, *grads: Any) -> Any:
     else:
         inputs = gates, previous_c, x, lengths, h_0, *weights[:2]
         grad_x, *others = CPU.ops.lstm_layer_backward.default(
-            *grads[:3], *inputs, ctx.reverse, needed[0], any(needed[4:8])
+            *grads[:3], *inputs, ctx.reverse, needed[0], any(needed[4:8]), ctx.bfloat16
         )
         others.append(others[-1].clone())  # the two biases have equal gradients
-    found = grad_x, None, *others, None, None
+    found = grad_x, None, *others, None, None, None
     return tuple(grad if wanted else None for grad, wanted in zip(found, needed, strict=True))
 
 

@@ -99,6 +99,19 @@ def lstm_layer(
     return torch.cat(outputs[::way]), h, c
 
 
+def cross_entropy(sums: Tensor, bias: Tensor, target: Tensor, smoothing: float) -> Tensor:
+    """The losses [N] of the logits `sums + bias` [N, V]. Their gradients overwrite `sums`."""
+    wide = torch.promote_types(sums.dtype, torch.float32)
+    target = target[:, None]
+    log_p = torch.log_softmax(sums.add_(bias), 1, out=sums)
+    losses = (smoothing - 1) * log_p.gather(1, target)[:, 0].to(wide)
+    if smoothing:
+        losses -= smoothing * log_p.mean(1).to(wide)
+    grad = log_p.exp_().sub_(smoothing / len(bias))
+    grad.scatter_(1, target, grad.gather(1, target) - (1 - smoothing))
+    return losses
+
+
 def lstm_cell(gates: Tensor, previous_c: Tensor, h: Tensor, c: Tensor) -> None:
     """Writes `h` and `c` [N, H], and overwrites the sums `gates` [N, 4H] with their activations."""
     entry, forget, candidate, output = gates.chunk(4, dim=1)

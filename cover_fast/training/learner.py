@@ -13,6 +13,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.training.config import TrainingConfig
 from cover_fast.training.distributed import World
+from cover_fast.training.precision import Precision
 
 # Of the rate for a new model. On the dev sets, most of the gain came from the encoder, and most of
 # the forgetting from the decoder.
@@ -86,6 +87,7 @@ class Learner:
         scaled = config.precision == "float16"
         self._scaler = torch.GradScaler(world.device.type, init_scale=1024.0, enabled=scaled)
         self._is_seeded = False
+        self.precision = Precision.on(world.device, config.precision)
 
     def update(self, shares: Sequence[Share], step: int, rate: float) -> tuple[float, float]:
         """Returns this process's part of the loss, and the gradient's norm.
@@ -111,7 +113,7 @@ class Learner:
         return float(loss), float(norm)
 
     def _accumulate(self, share: Share, last: bool) -> Tensor:
-        device, dtype = self._world.device, getattr(torch, self._config.precision)
+        device, dtype = self._world.device, self.precision.dtype
         self._seed_dropout(share.seed)
         with nullcontext() if last or self._world.size == 1 else self._loss.no_sync():
             with nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype):

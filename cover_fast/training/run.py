@@ -93,12 +93,8 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
         size = sum(parameter.numel() for parameter in learner.model.parameters())
         start = f"resuming from step {state.step}" if state.step else "starting"
         reporter.say(f"{start}: {size:,} parameters on {world.device}")
-        if world.device.type == "cpu" and config.precision != "float32":
-            log.warning(
-                "on the CPU, %s runs on torch's products and not on our kernels. Unless the "
-                "processor has instructions for it, float32 trains faster",
-                config.precision,
-            )
+        if learner.precision.warning and world.is_main:
+            log.warning(learner.precision.warning)
 
         loop = Loop(config, world, folder, state, learner, pairs, validator, reporter)
         signals = stack.enter_context(deferred_signals())

@@ -26,6 +26,14 @@ bool has_avx_vnni() {
 }
 #endif
 
+#if defined(COVER_FAST_AVX512_BF16)
+const DenseProducts* avx512_bfloat16() {
+  return __builtin_cpu_supports("avx512bf16") ? &avx512bf16::kProducts : nullptr;
+}
+#elif defined(__x86_64__)
+const DenseProducts* avx512_bfloat16() { return nullptr; }
+#endif
+
 std::atomic<const Isa*> selected{nullptr};
 
 }  // namespace
@@ -44,7 +52,8 @@ const std::vector<Isa>& supported() {
       if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
         if (__builtin_cpu_supports("avx512vnni")) {
-          found.push_back({"avx512vnni", &avx512::kKernels, &avx512vnni::kQuantized});
+          found.push_back(
+              {"avx512vnni", &avx512::kKernels, &avx512vnni::kQuantized, avx512_bfloat16()});
         }
         found.push_back({"avx512", &avx512::kKernels, &avx512::kQuantized});
       }
@@ -92,5 +101,22 @@ void select_isa(const std::string& name) {
 std::string active_isa() { return active().name; }
 
 const Kernels& kernels() { return *active().kernels; }
+
+const DenseProducts& bfloat16_products() {
+  if (active().bfloat16) return *active().bfloat16;
+  throw std::invalid_argument("the instruction set " + active_isa() + " has no bfloat16 here");
+}
+
+bool has_amx() {
+#if defined(__x86_64__)
+  static const bool found = [] {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx & 1 << 22);
+  }();
+  return found;
+#else
+  return false;
+#endif
+}
 
 }  // namespace cover_fast::cpu

@@ -14,6 +14,7 @@ struct Isa {
   std::string name;
   const Kernels* kernels;
   const QuantizedProducts* quantized;
+  const DenseProducts* bfloat16 = nullptr;  // if the processor has instructions for it
 
   const Products& products(Precision) const;
 };
@@ -27,5 +28,11 @@ void select_isa(const std::string& name);
 const Isa& active();
 std::string active_isa();
 const Kernels& kernels();
+
+// It throws std::invalid_argument if the active set has no such products.
+const DenseProducts& bfloat16_products();
+
+// Whether the processor has Intel's matrix unit for bfloat16. No kernel here uses it.
+bool has_amx();
 
 }  // namespace cover_fast::cpu

@@ -86,6 +86,35 @@ struct CellBackward {
   float* grad_gates;  // of the sums
 };
 
+// y = x / (1 - rate) or 0, by a draw that depends only on the seed and the element's index.
+struct Dropout {
+  int64_t size;
+  double rate;  // at least 0, and below 1
+  uint64_t seed;
+  const float* x;
+  float* y;
+};
+
+// The loss of each row of the logits sums + bias, with label smoothing.
+struct CrossEntropy {
+  int64_t rows, size;
+  float* sums;             // [rows, size]: the losses' gradients are written over them
+  const float* bias;       // [size]
+  const int64_t* targets;  // [rows], each below size
+  float smoothing;
+  float* losses;  // [rows]
+};
+
+// Products of float matrices that change from call to call, as they do in training.
+struct DenseProducts {
+  int64_t per_word;  // how many numbers along the depth are packed into a word
+  void (*matmul)(const Matrix& a, const Matrix& b, Target);
+  // `packed` holds ceil_div(b.rows, per_word) * round_up(b.columns, kWidestPanel) words, for this
+  // table's use alone.
+  void (*pack)(const Matrix& b, Word* packed);
+  void (*matmul_packed)(const Matrix& a, const Word* packed, int64_t columns, Target);
+};
+
 // Going forward, an LSTM's sums come in blocks: all four gates of this many units.
 constexpr int64_t kUnits = kWidestPanel / 4;
 
@@ -99,6 +128,8 @@ struct LstmInputs {
   const float* weight_ih;  // [4 * size, input_size]
   const float* weight_hh;  // [4 * size, size]
   const float* h_0;        // [batch, size], or null for zeros
+  // If given, it takes the products that are not part of the recurrence.
+  const DenseProducts* narrow = nullptr;
 };
 
 struct LstmForward : LstmInputs {
@@ -126,10 +157,9 @@ struct Kernels {
   void (*cell_backward)(const CellBackward&);
   void (*lstm_forward)(const LstmForward&);
   void (*lstm_backward)(const LstmBackward&);
-  void (*matmul)(const Matrix& a, const Matrix& b, Target);
-  // `packed` holds b.rows * round_up(b.columns, kWidestPanel) floats, for this set's use alone.
-  void (*pack)(const Matrix& b, float* packed);
-  void (*matmul_packed)(const Matrix& a, const float* packed, int64_t columns, Target);
+  void (*dropout)(const Dropout&);
+  void (*cross_entropy)(const CrossEntropy&);
+  DenseProducts dense;
 
   // For the frozen layers and the engine.
   Products float32, float16;
@@ -147,6 +177,10 @@ extern const Kernels kKernels;
 }
 namespace portable {
 extern const Kernels kKernels;
+}
+
+namespace avx512bf16 {
+extern const DenseProducts kProducts;
 }
 
 }  // namespace cover_fast::cpu

@@ -10,9 +10,10 @@
 
 #include "kernels/matrix.h"
 
-// Older compilers do not know the instruction.
+// Older compilers do not know these instructions.
 #if defined(__x86_64__) && (__clang_major__ >= 13 || __GNUC__ >= 11)
 #define COVER_FAST_AVX_VNNI
+#define COVER_FAST_AVX512_BF16
 #endif
 
 namespace cover_fast::cpu {

@@ -54,7 +54,7 @@ struct LstmArguments {
   // Of the forward pass. To read the weights takes as long as a few rows do.
   int64_t multiplications() const { return (rows + 4) * 4 * size * (size + input_size); }
 
-  LstmInputs pointers(bool reverse) const {
+  LstmInputs pointers(bool reverse, bool bfloat16) const {
     return {batch,
             static_cast<int64_t>(step_rows.size()) - 1,
             input_size,
@@ -64,14 +64,15 @@ struct LstmArguments {
             input<float>(x),
             input<float>(weight_ih),
             input<float>(weight_hh),
-            input<float>(h_0)};
+            input<float>(h_0),
+            bfloat16 ? &bfloat16_products() : nullptr};
   }
 };
 
 std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> lstm_layer(
     const Tensor& x, const Tensor& lengths, const Optional& h_0, const Optional& any_c_0,
     const Tensor& weight_ih, const Tensor& weight_hh, const Optional& any_bias_ih,
-    const Optional& any_bias_hh, bool reverse, bool keep_gates) {
+    const Optional& any_bias_hh, bool reverse, bool keep_gates, bool bfloat16) {
   const LstmArguments args(x, lengths, h_0, weight_ih, weight_hh);
   const int64_t rows = args.rows, batch = args.batch, size = args.size;
   const Optional c_0 = checked("c_0", any_c_0, {batch, size});
@@ -80,9 +81,15 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> lstm_layer(
   const Tensor y = kFloat.empty({rows, size});
   const Tensor h_n = kFloat.empty({batch, size}), c_n = kFloat.empty({batch, size});
   const Wanted gates(keep_gates, {rows, 4 * size}), previous_c(keep_gates, {rows, size});
-  const LstmForward layer{args.pointers(reverse), input<float>(c_0), input<float>(bias_ih),
-                          input<float>(bias_hh),  output<float>(y),  output<float>(h_n),
-                          output<float>(c_n),     gates.data,        previous_c.data};
+  const LstmForward layer{args.pointers(reverse, bfloat16),
+                          input<float>(c_0),
+                          input<float>(bias_ih),
+                          input<float>(bias_hh),
+                          output<float>(y),
+                          output<float>(h_n),
+                          output<float>(c_n),
+                          gates.data,
+                          previous_c.data};
   with_threads_at_hand(args.multiplications(), [&] { kernels().lstm_forward(layer); });
   return {y, h_n, c_n, gates.tensor, previous_c.tensor};
 }
@@ -91,7 +98,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> lstm_layer_backward(
     const Optional& any_grad_y, const Optional& any_grad_h_n, const Optional& any_grad_c_n,
     const Tensor& any_gates, const Tensor& any_previous_c, const Tensor& x, const Tensor& lengths,
     const Optional& h_0, const Tensor& weight_ih, const Tensor& weight_hh, bool reverse, bool for_x,
-    bool for_weights) {
+    bool for_weights, bool bfloat16) {
   const LstmArguments args(x, lengths, h_0, weight_ih, weight_hh);
   const int64_t rows = args.rows, batch = args.batch, size = args.size;
   const Optional grad_y = checked("grad_y", any_grad_y, {rows, size});
@@ -102,7 +109,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> lstm_layer_backward(
   const Tensor grad_h_0 = kFloat.empty({batch, size}), grad_c_0 = kFloat.empty({batch, size});
   const Wanted grad_x(for_x, x.sizes()), grad_bias(for_weights, {4 * size});
   const Wanted grad_ih(for_weights, weight_ih.sizes()), grad_hh(for_weights, weight_hh.sizes());
-  const LstmBackward layer{args.pointers(reverse),
+  const LstmBackward layer{args.pointers(reverse, bfloat16),
                            input<float>(gates),
                            input<float>(previous_c),
                            input<float>(grad_y),
@@ -123,12 +130,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> lstm_layer_backward(
 STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
   m.def(
       "lstm_layer(Tensor x, Tensor lengths, Tensor? h_0, Tensor? c_0, Tensor weight_ih, "
-      "Tensor weight_hh, Tensor? bias_ih, Tensor? bias_hh, bool reverse, bool keep_gates) "
-      "-> (Tensor, Tensor, Tensor, Tensor, Tensor)");
+      "Tensor weight_hh, Tensor? bias_ih, Tensor? bias_hh, bool reverse, bool keep_gates, "
+      "bool bfloat16) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
   m.def(
       "lstm_layer_backward(Tensor? grad_y, Tensor? grad_h_n, Tensor? grad_c_n, Tensor gates, "
       "Tensor previous_c, Tensor x, Tensor lengths, Tensor? h_0, Tensor weight_ih, "
-      "Tensor weight_hh, bool reverse, bool for_x, bool for_weights) "
+      "Tensor weight_hh, bool reverse, bool for_x, bool for_weights, bool bfloat16) "
       "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)");
 }
 

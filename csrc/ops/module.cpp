@@ -27,5 +27,7 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("supported_isas", &cover_fast::cpu::supported_isas);
   m.def("active_isa", &cover_fast::cpu::active_isa);
   m.def("select_isa", &cover_fast::cpu::select_isa);
+  m.def("has_bfloat16", [] { return cover_fast::cpu::active().bfloat16 != nullptr; });
+  m.def("has_amx", &cover_fast::cpu::has_amx);
   m.def("share_float_settings", &share_float_settings);
 }

@@ -24,29 +24,37 @@ struct Operand {
   }
 };
 
-void matmul(const Tensor& out, const Tensor& any_a, const Tensor& any_b, bool accumulate) {
+const DenseProducts& products_in(bool bfloat16) {
+  return bfloat16 ? bfloat16_products() : kernels().dense;
+}
+
+void matmul(const Tensor& out, const Tensor& any_a, const Tensor& any_b, bool accumulate,
+            bool bfloat16) {
   const Operand a("a", any_a), b("b", any_b);
   kFloat.check("b", any_b, {a.matrix.columns, b.matrix.columns});
   float* sums = kFloat.writable<float>("out", out, {a.matrix.rows, b.matrix.columns});
-  kernels().matmul(a.matrix, b.matrix, {sums, b.matrix.columns, accumulate});
+  products_in(bfloat16).matmul(a.matrix, b.matrix, {sums, b.matrix.columns, accumulate});
 }
 
-Tensor pack(const Tensor& any_b) {
+Tensor pack(const Tensor& any_b, bool bfloat16) {
+  const DenseProducts& products = products_in(bfloat16);
   const Operand b("b", any_b);
-  const Tensor packed = kFloat.empty({round_up(b.matrix.columns, kWidestPanel), b.matrix.rows});
-  kernels().pack(b.matrix, output<float>(packed));
+  const int64_t words = ceil_div(b.matrix.rows, products.per_word);
+  const Tensor packed = kFloat.empty({round_up(b.matrix.columns, kWidestPanel), words});
+  products.pack(b.matrix, output<float>(packed));
   return packed;
 }
 
 void matmul_packed(const Tensor& out, const Tensor& any_a, const Tensor& any_packed,
-                   bool accumulate) {
+                   bool accumulate, bool bfloat16) {
+  const DenseProducts& products = products_in(bfloat16);
   const Operand a("a", any_a);
   check_dimensions("out", out, 2);
-  const int64_t columns = out.size(1);
+  const int64_t columns = out.size(1), words = ceil_div(a.matrix.columns, products.per_word);
   float* sums = kFloat.writable<float>("out", out, {a.matrix.rows, columns});
   const Tensor packed =
-      kFloat.checked("packed", any_packed, {round_up(columns, kWidestPanel), a.matrix.columns});
-  kernels().matmul_packed(a.matrix, input<float>(packed), columns, {sums, columns, accumulate});
+      kFloat.checked("packed", any_packed, {round_up(columns, kWidestPanel), words});
+  products.matmul_packed(a.matrix, input<float>(packed), columns, {sums, columns, accumulate});
 }
 
 void lstm_cell(const Tensor& gates, const Tensor& any_previous_c, const Tensor& h,
@@ -73,12 +81,32 @@ void lstm_cell_backward(const Tensor& any_gates, const Tensor& any_previous_c, c
                            kFloat.writable<float>("grad_gates", grad_gates, gates.sizes())});
 }
 
+Tensor cross_entropy(const Tensor& sums, const Tensor& any_bias, const Tensor& any_targets,
+                     double smoothing) {
+  check_dimensions("sums", sums, 2);
+  const int64_t rows = sums.size(0), size = sums.size(1);
+  const Tensor bias = kFloat.checked("bias", any_bias, {size});
+  const Tensor targets = kFloat.with(ScalarType::Long).checked("targets", any_targets, {rows});
+  const int64_t* ids = input<int64_t>(targets);
+  for (int64_t r = 0; r < rows; ++r) {
+    if (ids[r] < 0 || ids[r] >= size)
+      refuse("targets must be from 0 to ", size - 1, ", got ", ids[r]);
+  }
+  const Tensor losses = kFloat.empty({rows});
+  kernels().cross_entropy({rows, size, kFloat.writable<float>("sums", sums, sums.sizes()),
+                           input<float>(bias), ids, float(smoothing), output<float>(losses)});
+  return losses;
+}
+
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
-  m.def("matmul(Tensor(a!) out, Tensor a, Tensor b, bool accumulate) -> ()");
-  m.def("pack(Tensor b) -> Tensor");
-  m.def("matmul_packed(Tensor(a!) out, Tensor a, Tensor packed, bool accumulate) -> ()");
+  m.def("matmul(Tensor(a!) out, Tensor a, Tensor b, bool accumulate, bool bfloat16=False) -> ()");
+  m.def("pack(Tensor b, bool bfloat16=False) -> Tensor");
+  m.def(
+      "matmul_packed(Tensor(a!) out, Tensor a, Tensor packed, bool accumulate, bool "
+      "bfloat16=False) -> ()");
+  m.def("cross_entropy(Tensor(a!) sums, Tensor bias, Tensor targets, float smoothing) -> Tensor");
   m.def("lstm_cell(Tensor(a!) gates, Tensor previous_c, Tensor(b!) h, Tensor(c!) c) -> ()");
   m.def(
       "lstm_cell_backward(Tensor gates, Tensor previous_c, Tensor c, Tensor grad_h, "
@@ -89,6 +117,7 @@ STABLE_TORCH_LIBRARY_IMPL(cover_fast_cpu, CPU, m) {
   m.impl("matmul", TORCH_BOX(&matmul));
   m.impl("pack", TORCH_BOX(&pack));
   m.impl("matmul_packed", TORCH_BOX(&matmul_packed));
+  m.impl("cross_entropy", TORCH_BOX(&cross_entropy));
   m.impl("lstm_cell", TORCH_BOX(&lstm_cell));
   m.impl("lstm_cell_backward", TORCH_BOX(&lstm_cell_backward));
 }

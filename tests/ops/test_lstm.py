@@ -156,7 +156,7 @@ def arguments(op):
         **{"x": (6, 4), "weight_ih": (20, 4), "weight_hh": (20, 5), "gates": (6, 20)},
     }
     known = {name: torch.randn(shape) for name, shape in shapes.items()}
-    known["lengths"] = torch.tensor([4, 2, 0])
+    known |= {"lengths": torch.tensor([4, 2, 0]), "bfloat16": False}
     return {x.name: known.get(x.name, True) for x in getattr(OPS, op).default._schema.arguments}
 
 
@@ -165,10 +165,10 @@ each_op = pytest.mark.parametrize("op", ["lstm_layer", "lstm_layer_backward"])
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_the_op_is_its_reference(reverse):
-    x, lengths, *others, _, _ = arguments("lstm_layer").values()
+    x, lengths, *others, _, _, _ = arguments("lstm_layer").values()
     sizes = present(lengths).sum(1).tolist()
     expected = reference.lstm_layer(x, sizes, *others, reverse=reverse)
-    assert_close(OPS.lstm_layer(x, lengths, *others, reverse, False)[:3], expected)
+    assert_close(OPS.lstm_layer(x, lengths, *others, reverse, False, False)[:3], expected)
 
 
 @each_op

@@ -58,7 +58,9 @@ def at_each_batch(monkeypatch):
     return install
 
 
-@pytest.mark.parametrize("settings", [{}, {"accumulate": 2, "precision": "float16"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"precision": "bfloat16"}, {"accumulate": 2, "precision": "float16"}], ids=str
+)
 def test_40_steps_equal_17_and_23(tmp_path, at_each_batch, settings):
     config = number_run(tmp_path, max_steps=40, **settings)
     last = 17 * config.accumulate

@@ -7,14 +7,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from ops.harness import Target
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toy import NUMBER_MODEL, number_pairs, number_run, weights_of, write_tsv
 
-from cover_fast import TrainingConfig, Translator, load_model, train
+from cover_fast import TrainingConfig, Translator, _cpu, load_model, train
 from cover_fast.config import PRESETS
 from cover_fast.training.batches import Batches
 from cover_fast.training.checkpoint import Validation
 from cover_fast.training.learner import schedule
+from cover_fast.training.precision import Precision
 from cover_fast.training.validation import Validator
 
 
@@ -126,14 +128,41 @@ def test_a_worse_model_never_replaces_the_one_that_fine_tuning_starts_from(tmp_p
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-def test_mixed_precision_stays_near_float32(tmp_path, device, precision, caplog):
+def test_mixed_precision_stays_near_float32(tmp_path, device, precision, monkeypatch):
+    if not _cpu.has_bfloat16():  # so that torch rounds, where the kernels would stay in float32
+        monkeypatch.setattr(_cpu, "has_bfloat16", lambda: True)
+        monkeypatch.setattr(_cpu, "has_amx", lambda: True)
     exact = number_run(tmp_path, dropout=0.0, device=str(device))
     mixed = replace(exact, output=tmp_path / "mixed", precision=precision)
     losses = [train(config, quiet=True).loss for config in (exact, mixed)]
-    assert caplog.text.count("float32 trains faster") == (device.type == "cpu")
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.02)
     assert {x.dtype for x in weights_of(mixed).values()} == {torch.float32}
+
+
+def test_without_its_instructions_bfloat16_trains_in_float32_and_says_so(tmp_path, caplog):
+    exact = number_run(tmp_path, preset="bidirectional", device="cpu")
+    mixed = replace(exact, output=tmp_path / "mixed", precision="bfloat16")
+    with Target("cpu", isa="portable").active():
+        assert train(mixed, quiet=True).loss == train(exact, quiet=True).loss
+    assert caplog.text.count("no bfloat16 on this processor, so the run is in float32") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "amx", "warns"),
+    [
+        ("float32", True, False),
+        ("bfloat16", False, False),
+        ("bfloat16", True, True),
+        ("float16", False, True),
+    ],
+)
+def test_torchs_narrow_products_on_the_cpu_come_with_a_warning(monkeypatch, name, amx, warns):
+    monkeypatch.setattr(_cpu, "has_bfloat16", lambda: True)
+    monkeypatch.setattr(_cpu, "has_amx", lambda: amx)
+    dtype, warning = Precision.on(torch.device("cpu"), name)
+    assert dtype == getattr(torch, name)
+    assert ("float32 may be faster" in (warning or "")) == warns
 
 
 def test_the_seed_decides_and_the_callers_random_state_is_left_alone(tmp_path):

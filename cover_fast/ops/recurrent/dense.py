@@ -72,16 +72,11 @@ class _CrossEntropy(FusedOp):
 
         for first in range(0, len(x), len(space)):
             rows = slice(first, first + len(space))
-            target = self.target[rows, None]
-            logits = space[: len(target)].copy_(bias)
-            self.primitives.multiply(logits, x[rows], weight.T, accumulate=True)
-            log_p = torch.log_softmax(logits, 1, out=logits)
-            loss -= (1 - self.smoothing) * log_p.gather(1, target).sum(dtype=loss.dtype)
-            if self.smoothing:
-                loss -= self.smoothing * log_p.mean(1).sum(dtype=loss.dtype)
+            target = self.target[rows]
+            grad = space[: len(target)]  # first the logits without their bias
+            self.primitives.multiply(grad, x[rows], weight.T)
+            loss += self.primitives.cross_entropy(grad, bias, target, self.smoothing).sum()
             if self.with_gradients:
-                grad = log_p.exp_().sub_(self.smoothing / vocabulary)
-                grad.scatter_(1, target, grad.gather(1, target) - (1 - self.smoothing))
                 self.primitives.multiply(grads[0][rows], grad, weight)
                 self.primitives.multiply(grads[1], grad.T, x[rows], accumulate=first > 0)
                 grads[2] = grad.sum(0) + (grads[2] if first else 0)

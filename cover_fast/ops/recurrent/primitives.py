@@ -1,4 +1,4 @@
-"""What the fused ops are made of: GEMMs, the LSTM cell and attention, without autograd."""
+"""What the fused ops are made of: GEMMs, LSTM cells, attention and the loss, without autograd."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from cover_fast.backend import resolve_backend
 from cover_fast.ops import kernels, reference
 from cover_fast.ops.arguments import is_autocasting
 from cover_fast.ops.libraries import CPU, CUDA
+from cover_fast.ops.mixed_precision import Multiplier, autocast_multiplier
 
 # (out, a, accumulate): out = a @ b or out += a @ b, for a `b` that is held.
 Product = Callable[[Tensor, Tensor, bool], None]
@@ -27,7 +28,8 @@ class Primitives:
     cpu: Any = None  # the CPU library's ops
     attention: Any = None  # the ops of a library that has attention; see `attending`
     cells: Any = reference  # has lstm_cell and lstm_cell_backward
-    narrow: torch.dtype | None = None
+    narrow: torch.dtype | None = None  # the dtype to which operands are cast for torch's products
+    bfloat16: bool = False  # the CPU library's products round their operands to it
     # On a GPU: the cells write narrow copies, and a narrow product adds into float32.
     mixes_dtypes: bool = False
     backend: str = "reference"
@@ -55,7 +57,7 @@ class Primitives:
         elif self.narrow is not None:
             out.copy_(a @ b)
         elif self.cpu is not None:
-            self.cpu.matmul.default(out, a, b, accumulate)
+            self.cpu.matmul.default(out, a, b, accumulate, self.bfloat16)
         else:
             out.addmm_(a, b, beta=int(accumulate))
 
@@ -67,8 +69,8 @@ class Primitives:
     def hold(self, b: Tensor) -> Product:
         """Prepares `b` for many products."""
         if self.narrow is None and self.cpu is not None:
-            packed, run = self.cpu.pack.default(b), self.cpu.matmul_packed.default
-            return lambda out, a, accumulate: run(out, a, packed, accumulate)
+            packed, run = self.cpu.pack.default(b, self.bfloat16), self.cpu.matmul_packed.default
+            return lambda out, a, accumulate: run(out, a, packed, accumulate, self.bfloat16)
         b = self.operand(b)
         return lambda out, a, accumulate: self.multiply(out, a, b, accumulate)
 
@@ -87,6 +89,11 @@ class Primitives:
         copy = torch.empty_like(result, dtype=self.narrow)
         kernel(*tensors, copy)
         return copy
+
+    def cross_entropy(self, sums: Tensor, bias: Tensor, target: Tensor, smoothing: float) -> Tensor:
+        """`reference.cross_entropy`."""
+        kernel = reference.cross_entropy if self.cpu is None else self.cpu.cross_entropy.default
+        return kernel(sums, bias, target, smoothing)
 
     def attend(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         """`inputs` are query, keys, values, v and mask."""
@@ -121,8 +128,16 @@ def primitives_for(weight: Tensor, backend: str | None) -> Primitives | None:
     if is_autocasting(weight.device) and weight.dtype == torch.float32:
         narrow = torch.get_autocast_dtype(weight.device.type)
     cells = kernels.choose("lstm_cell", weight, backend, narrow=narrow)
+    if cells is CPU.ops:
+        multiplier = autocast_multiplier()
+        return Primitives(
+            cpu=cells,
+            cells=cells,
+            narrow=narrow if multiplier is Multiplier.TORCH else None,
+            bfloat16=multiplier is Multiplier.KERNELS,
+            backend=resolve_backend(backend),
+        )
     return Primitives(
-        cpu=cells if cells is CPU.ops else None,
         cells=cells or reference,
         narrow=narrow,
         mixes_dtypes=narrow is not None and cells is CUDA.ops,

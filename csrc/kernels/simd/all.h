@@ -5,7 +5,9 @@
 #include "attention.h"
 #include "conv_direct.h"
 #include "conv_winograd.h"
+#include "cross_entropy.h"
 #include "decoding.h"
+#include "dropout.h"
 #include "float_products.h"
 #include "lstm_layer.h"
 
@@ -22,10 +24,20 @@ inline void conv_backward(const ConvBackward& conv) {
   winograd::pays(conv) ? winograd::backward(conv) : direct::backward(conv);
 }
 
-const Kernels kKernels = {conv_forward,        conv_backward,        attention::forward,
-                          attention::backward, lstm::forward,        lstm::backward,
-                          lstm::layer_forward, lstm::layer_backward, matmul,
-                          pack_matrix,         matmul_packed,        floating::kFloat32,
-                          floating::kFloat16,  lstm::advance_blocks, decoding::kKernels};
+const Kernels kKernels = {conv_forward,
+                          conv_backward,
+                          attention::forward,
+                          attention::backward,
+                          lstm::forward,
+                          lstm::backward,
+                          lstm::layer_forward,
+                          lstm::layer_backward,
+                          dropout,
+                          cross_entropy,
+                          dense_products<Floats>(),
+                          floating::kFloat32,
+                          floating::kFloat16,
+                          lstm::advance_blocks,
+                          decoding::kKernels};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

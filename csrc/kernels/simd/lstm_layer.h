@@ -133,9 +133,7 @@ class Forward {
     for (int64_t b = 0; b < in_.batch; ++b) {
       for (int step = 0; step < 2; ++step) std::copy_n(in_.h_n + b * size_, size_, state(step, b));
     }
-    if (!inputs_by_step_) {
-      linear(dense(in_.x, rows_, in_.input_size), in_.weight_ih, 4 * size_, gates_);
-    }
+    if (!inputs_by_step_) multiply_all_inputs();
     if (packs_) pack_weights();
     Schedule(in_, blocks_, depth_)
         .run(
@@ -147,7 +145,14 @@ class Forward {
   // At every step: from a cache if they are small, and otherwise from memory.
   bool repays_reading_input_weights() const {
     const bool small = blocks_ * kWidestPanel * (size_ + in_.input_size) <= kSmallWeights;
-    return in_.input_size > 0 && rows_ >= (small ? 12 : 96) * in_.steps;
+    return !in_.narrow && in_.input_size > 0 && rows_ >= (small ? 12 : 96) * in_.steps;
+  }
+
+  void multiply_all_inputs() const {
+    const Matrix x = dense(in_.x, rows_, in_.input_size);
+    if (!in_.narrow) return linear(x, in_.weight_ih, 4 * size_, gates_);
+    const Matrix weights = dense(in_.weight_ih, 4 * size_, in_.input_size);
+    in_.narrow->matmul(x, weights.transposed(), {gates_, 4 * size_});
   }
 
   // A block's part of weight_hh, and after it any of weight_ih.
@@ -269,8 +274,9 @@ class Backward {
     });
 
     const Matrix grad = dense(grad_gates_.data(), rows_, 4 * size_);
+    const auto product = in_.narrow ? in_.narrow->matmul : matmul<Floats>;
     if (in_.grad_x) {
-      matmul(grad, dense(in_.weight_ih, 4 * size_, in_.input_size), {in_.grad_x, in_.input_size});
+      product(grad, dense(in_.weight_ih, 4 * size_, in_.input_size), {in_.grad_x, in_.input_size});
     }
     if (!in_.grad_bias) return;
     for (int64_t i = 0; i < in_.steps; ++i) {
@@ -279,9 +285,10 @@ class Backward {
       copy_or_zero(in_.h_0 ? in_.h_0 + begun * size_ : nullptr, (now.sentences - begun) * size_,
                    previous_h_.data() + (now.row + begun) * size_);
     }
-    matmul(grad.transposed(), dense(in_.x, rows_, in_.input_size),
-           {in_.grad_weight_ih, in_.input_size});
-    matmul(grad.transposed(), dense(previous_h_.data(), rows_, size_), {in_.grad_weight_hh, size_});
+    product(grad.transposed(), dense(in_.x, rows_, in_.input_size),
+            {in_.grad_weight_ih, in_.input_size});
+    product(grad.transposed(), dense(previous_h_.data(), rows_, size_),
+            {in_.grad_weight_hh, size_});
     sum_columns(rows_, grad.columns, in_.grad_bias,
                 [&](int64_t row, int64_t j) { return grad.data[row * grad.columns + j]; });
   }

@@ -81,6 +81,10 @@ void pack(const Matrix& b, PanelsOf<kWidth> out) {
   }
 }
 
+#if !defined(COVER_FAST_OWN_PRODUCT)
+inline Vec add_product(Vec sums, float left, Vec right) { return sums + splat(left) * right; }
+#endif
+
 // Fetches kLines cache lines of `upcoming` for each row of the panel, and with kFetchLeft also the
 // rows that lie below `a`.
 template <class Weight, int kRows, int kLines, bool kFetchLeft = false>
@@ -102,9 +106,9 @@ template <class Weight, int kRows, int kLines, bool kFetchLeft = false>
     for (int j = 0; j < kVectors; ++j) right[j] = load(panel + j * kLanes);
     COVER_FAST_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const Vec scale = splat(left[i * down]);
+      const float scale = left[i * down];
       COVER_FAST_UNROLL
-      for (int j = 0; j < kVectors; ++j) sums[i][j] += scale * right[j];
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = add_product(sums[i][j], scale, right[j]);
     }
   }
   write_tile(sums, out, columns);
@@ -168,27 +172,41 @@ inline void multiply_block(const Matrix& a, Panels b, int64_t k, Target out, boo
   }
 }
 
+// How operands become the words that a tile multiplies. Here each is one word, as it is.
+struct Floats {
+  static constexpr int64_t kPerWord = 1;
+
+  static bool reads_in_place(const Matrix& a) { return a.column_stride == 1; }
+
+  // Copies a block of a left operand that is not read in place.
+  static Matrix gather(const Matrix& a, Word* space) {
+    for (int64_t c = 0; c < a.columns; ++c) {
+      for_each_vector(a.rows, [&](int64_t r, auto lanes) {
+        const float* from = a.data + c * a.column_stride + r;
+        __builtin_prefetch(from + 8 * a.column_stride);
+        store(space + c * kBlockRows + r, load(from, lanes));
+      });
+    }
+    return {space, a.rows, a.columns, 1, kBlockRows};
+  }
+
+  static void pack(const Matrix& b, Panels out) { COVER_FAST_ISA::pack(b, out); }
+};
+
 // On the caller's thread.
-inline void multiply(const Matrix& a, Panels b, Target out) {
+template <class Operands = Floats>
+void multiply(const Matrix& a, Panels b, Target out) {
+  constexpr int64_t kDepth = kBlockDepth * Operands::kPerWord;
   for (int64_t i = 0; i < a.rows && a.columns == 0 && !out.accumulate; ++i) {
     std::fill_n(out.at(i, 0).data, b.columns, 0);
   }
-  const bool transposed = a.column_stride != 1;
-  const Scratch gathered(transposed ? kBlockRows * kBlockDepth : 0);
-  for (int64_t k = 0; k < a.columns; k += kBlockDepth, out.accumulate = true) {
+  const bool in_place = Operands::reads_in_place(a);
+  const Scratch gathered(in_place ? 0 : kBlockRows * kBlockDepth);
+  for (int64_t k = 0; k < a.columns; k += kDepth, out.accumulate = true) {
     for (int64_t i = 0; i < a.rows; i += kBlockRows) {
-      Matrix block = a.block(i, k, kBlockRows, kBlockDepth);
-      if (transposed) {
-        for (int64_t c = 0; c < block.columns; ++c) {
-          for_each_vector(block.rows, [&](int64_t r, auto lanes) {
-            const float* from = block.data + c * block.column_stride + r;
-            __builtin_prefetch(from + 8 * block.column_stride);
-            store(gathered.data() + c * kBlockRows + r, load(from, lanes));
-          });
-        }
-        block = {gathered.data(), block.rows, block.columns, 1, kBlockRows};
-      }
-      multiply_block(block, b, k, out.at(i, 0), !transposed);
+      const Matrix block = a.block(i, k, kBlockRows, kDepth);
+      const Matrix words = in_place ? block : Operands::gather(block, gathered.data());
+      multiply_block(words, b, k / Operands::kPerWord, out.at(i, 0), in_place);
     }
   }
 }
@@ -201,48 +219,60 @@ void share_columns(int64_t columns, int64_t cost_of_a_column, const Body& body) 
   });
 }
 
-inline void pack_matrix(const Matrix& b, float* packed) {
+template <class Operands = Floats>
+void pack_matrix(const Matrix& b, Word* packed) {
+  const Panels panels{packed, ceil_div(b.rows, Operands::kPerWord), b.columns};
   share_columns(b.columns, b.rows, [&](int64_t first, int64_t count) {
-    pack(b.block(0, first, b.rows, count), Panels{packed, b.rows, b.columns}.slice(first, count));
+    Operands::pack(b.block(0, first, b.rows, count), panels.slice(first, count));
   });
 }
 
-inline void matmul_packed(const Matrix& a, const float* packed, int64_t columns, Target out) {
-  const Panels b{const_cast<float*>(packed), a.columns, columns};
+template <class Operands>
+void matmul_packed(const Matrix& a, const Word* packed, int64_t columns, Target out) {
+  const Panels b{const_cast<Word*>(packed), ceil_div(a.columns, Operands::kPerWord), columns};
   share_columns(columns, a.rows * a.columns / 8, [&](int64_t first, int64_t count) {
-    multiply(a, b.slice(first, count), out.at(0, first));
+    multiply<Operands>(a, b.slice(first, count), out.at(0, first));
   });
 }
 
 // On the caller's thread. It packs `b` a block at a time, just before its use.
-inline void pack_and_multiply(const Matrix& a, const Matrix& b, Target out) {
+template <class Operands>
+void pack_and_multiply(const Matrix& a, const Matrix& b, Target out) {
+  constexpr int64_t kDepth = kBlockDepth * Operands::kPerWord;
   const int64_t widest = a.rows <= kBlockRows ? kWidestPanel : 8 * kWidestPanel;
   const int64_t width = std::min(widest, round_up(b.columns, kPanel));
   const Scratch space(std::min(kBlockDepth, b.rows) * width);
   for (int64_t j = 0; j < b.columns; j += width) {
     Target part = out.at(0, j);
-    for (int64_t k = 0; k == 0 || k < b.rows; k += kBlockDepth, part.accumulate = true) {
-      const Matrix block = b.block(k, j, kBlockDepth, width);
-      const Panels panels{space.data(), block.rows, block.columns};
-      pack(block, panels);
-      multiply(a.block(0, k, a.rows, kBlockDepth), panels, part);
+    for (int64_t k = 0; k == 0 || k < b.rows; k += kDepth, part.accumulate = true) {
+      const Matrix block = b.block(k, j, kDepth, width);
+      const Panels panels{space.data(), ceil_div(block.rows, Operands::kPerWord), block.columns};
+      Operands::pack(block, panels);
+      multiply<Operands>(a.block(0, k, a.rows, kDepth), panels, part);
     }
   }
 }
 
 // Every thread reads one operand whole, so they divide the larger.
-inline void matmul(const Matrix& a, const Matrix& b, Target out) {
+template <class Operands = Floats>
+void matmul(const Matrix& a, const Matrix& b, Target out) {
   if (a.rows <= b.columns) {
     share_columns(b.columns, a.rows * a.columns / 8, [&](int64_t first, int64_t count) {
-      pack_and_multiply(a, b.block(0, first, b.rows, count), out.at(0, first));
+      pack_and_multiply<Operands>(a, b.block(0, first, b.rows, count), out.at(0, first));
     });
     return;
   }
   const int64_t cost = kTileRows * a.columns * round_up(b.columns, kPanel) / 8;
   parallel_for(ceil_div(a.rows, kTileRows), cost, [&](int64_t begin, int64_t end) {
     const int64_t first = begin * kTileRows;
-    pack_and_multiply(a.block(first, 0, (end - begin) * kTileRows, a.columns), b, out.at(first, 0));
+    const Matrix rows = a.block(first, 0, (end - begin) * kTileRows, a.columns);
+    pack_and_multiply<Operands>(rows, b, out.at(first, 0));
   });
+}
+
+template <class Operands>
+constexpr DenseProducts dense_products() {
+  return {Operands::kPerWord, matmul<Operands>, pack_matrix<Operands>, matmul_packed<Operands>};
 }
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

@@ -1,0 +1,27 @@
+"""What `--precision` comes to on a device."""
+
+from typing import NamedTuple, Self
+
+import torch
+
+from cover_fast.ops.mixed_precision import Multiplier, multiplier
+
+
+class Precision(NamedTuple):
+    dtype: torch.dtype  # of the products
+    warning: str | None = None
+
+    @classmethod
+    def on(cls, device: torch.device, name: str) -> Self:
+        dtype = getattr(torch, name)
+        if dtype == torch.float32 or device.type != "cpu":
+            return cls(dtype)
+        match multiplier(dtype):
+            case Multiplier.KERNELS:
+                return cls(dtype)
+            case Multiplier.NONE:
+                warning = f"our kernels have no {name} on this processor, so the run is in float32"
+                return cls(torch.float32, warning)
+            case Multiplier.TORCH:
+                warning = f"{name} runs on torch's products on this CPU; float32 may be faster"
+                return cls(dtype, warning)

@@ -1,0 +1,114 @@
+"""The CPU's products for training, in float32 and with operands rounded to bfloat16."""
+
+import itertools
+
+import pytest
+import torch
+from ops.harness import KernelLog, Target, assert_close, differentiate, transposed
+from toy import random_model, random_sources
+
+from cover_fast import LSTM, _cpu
+from cover_fast.model.seq2seq import pad_ids
+
+OPS = torch.ops.cover_fast_cpu
+needs_bfloat16 = pytest.mark.skipif(not _cpu.has_bfloat16(), reason="needs AVX512-BF16")
+each_precision = pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=needs_bfloat16)], ids=str
+)
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def products(start, a, b, accumulate, dtype):
+    """By `matmul`, and by way of packed weights."""
+    narrow, direct, held = dtype == torch.bfloat16, start.clone(), start.clone()
+    OPS.matmul(direct, a, b, accumulate, narrow)
+    OPS.matmul_packed(held, a, OPS.pack(b, narrow), accumulate, narrow)
+    return direct, held
+
+
+@each_precision
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(1, 1, 1), (3, 0, 5), (7, 17, 65), (13, 32, 16), (100, 33, 530), (200, 2077, 70)],
+)
+def test_only_the_operands_are_rounded(dtype, rows, depth, columns):
+    a, b, start = torch.randn(rows, depth), torch.randn(depth, columns), torch.randn(rows, columns)
+    expected = a.to(dtype).double() @ b.to(dtype).double()
+    for left, right in itertools.product([a, transposed(a)], [b, transposed(b)]):
+        assert_close(products(start, left, right, False, dtype), [expected] * 2)
+        assert_close(products(start, left, right, True, dtype), [start + expected] * 2)
+
+
+@each_precision
+def test_what_lies_beside_an_operand_does_not_reach_the_result(dtype):
+    a, b = torch.full((2, 40, 40), torch.nan)[:, :33, :33].fill_(1)
+    for left, right in itertools.product([a, a.T], [b, b.T]):
+        for out in products(torch.empty(33, 33), left, right, False, dtype):
+            assert out.eq(33).all()
+
+
+@each_precision
+def test_the_loss_and_its_gradients_have_the_same_bits_on_any_threads(
+    dtype, set_threads, monkeypatch
+):
+    monkeypatch.setattr(_cpu, "has_amx", lambda: False)
+    model = random_model(hidden_size=96, embedding_size=96, dropout=0.2).train()
+    source, target = (pad_ids(random_sources(*range(5, 35))) for _ in range(2))
+
+    def gradients(threads):
+        set_threads(threads)
+        torch.manual_seed(0)
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+            loss = model.loss(source, target, 0.1)
+        return loss, *torch.autograd.grad(loss, [*model.encoder.parameters()])
+
+    assert all(map(torch.equal, gradients(1), gradients(3)))
+
+
+@needs_bfloat16
+def test_autocast_narrows_the_products_of_the_loss_on_our_kernels(monkeypatch):
+    monkeypatch.setattr(_cpu, "has_amx", lambda: False)
+    narrowed = set()
+
+    class Log(KernelLog):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            assert func.overloadpacket not in (torch.ops.aten.mm, torch.ops.aten.addmm)
+            if func._schema.arguments[-1].name == "bfloat16":
+                assert args[-1] is True
+                narrowed.add(func.overloadpacket.__name__)
+            return func(*args, **(kwargs or {}))
+
+    model, ids = random_model(), pad_ids(random_sources(3, 5))
+    with Log():
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = model.loss(ids, ids)
+        loss.backward()
+    assert narrowed == {"matmul", "pack", "matmul_packed", "lstm_layer", "lstm_layer_backward"}
+
+
+@needs_bfloat16
+def test_an_lstm_under_autocast_rounds_its_input_but_not_its_state(monkeypatch):
+    monkeypatch.setattr(_cpu, "has_amx", lambda: False)
+    lstm, x = LSTM(33, 70), torch.randn(9, 20, 33)
+    with torch.autocast("cpu", torch.bfloat16):
+        output, grad = differentiate(lambda x: lstm(x)[0], [x])
+    lstm.weight_ih_l0.data = lstm.weight_ih_l0.data.bfloat16().float()
+    expected = differentiate(lambda x: lstm(x)[0], [x.bfloat16().float()])
+    assert_close(output, expected[0])
+    assert_close(grad, expected[1], 1e-2)
+
+
+def test_without_the_instructions_autocast_leaves_the_products_in_float32():
+    model, ids = random_model(), pad_ids(random_sources(3, 5))
+    with Target("cpu", isa="portable").active():
+        expected = model.loss(ids, ids)
+        with torch.autocast("cpu", torch.bfloat16):
+            assert model.loss(ids, ids) == expected
+        with pytest.raises((ValueError, RuntimeError), match="portable has no bfloat16"):
+            OPS.pack(torch.ones(2, 2), True)
