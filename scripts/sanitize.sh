@@ -23,7 +23,7 @@ ASAN_OPTIONS=detect_leaks=0 \
     python -m pytest --capture=sys -q -m "not slow" \
     -k "not triton and not cuda and not graph and not pytorch-" \
     tests/decoding/test_{luong,native,products,rules,search,threads}.py \
-    tests/ops/test_{attention,conv,cross_entropy,dropout,lstm,matmul,torch_ops}.py \
+    tests/ops/test_{attention,conv,cross_entropy,decoder_steps,dropout,lstm,matmul,torch_ops}.py \
     tests/model/test_seq2seq.py tests/frozen/test_{layers,stored}.py
 
 # A program of its own, since Python and torch are not built for ThreadSanitizer. That needs the

@@ -44,6 +44,13 @@ def lstm_layer_backward(*arguments: Any, **_: Any) -> int:
     return 2 * x[0] * weights
 
 
+def decoder_steps(*arguments: Any, **_: Any) -> int:
+    """Either way, since the backward loop leaves the weights' gradients to later products."""
+    weights, keys, values = arguments[3:6]
+    rows = arguments[9][0][1]  # of the record's gates
+    return 2 * rows * (sum(map(prod, weights)) + keys[1] * (keys[2] + values[2]))
+
+
 def matmul(out: Any, a: Any, *_: Any, **__: Any) -> int:
     return 2 * prod(out) * a[1]
 
@@ -55,6 +62,8 @@ _FORMULAS = {
     "additive_attention_backward": additive_attention_backward,
     "lstm_layer": lstm_layer,
     "lstm_layer_backward": lstm_layer_backward,
+    "decoder_steps": decoder_steps,
+    "decoder_steps_backward": decoder_steps,
     "matmul": matmul,
     "matmul_packed": matmul,
 }

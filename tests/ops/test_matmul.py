@@ -59,14 +59,14 @@ def test_the_loss_and_its_gradients_have_the_same_bits_on_any_threads(
 ):
     monkeypatch.setattr(_cpu, "has_amx", lambda: False)
     model = random_model(hidden_size=96, embedding_size=96, dropout=0.2).train()
-    source, target = (pad_ids(random_sources(*range(5, 35))) for _ in range(2))
+    source, target = (pad_ids(random_sources(*[*range(5, 15)] * 8)) for _ in range(2))
 
     def gradients(threads):
         set_threads(threads)
         torch.manual_seed(0)
         with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
             loss = model.loss(source, target, 0.1)
-        return loss, *torch.autograd.grad(loss, [*model.encoder.parameters()])
+        return loss, *torch.autograd.grad(loss, [*model.parameters()])
 
     assert all(map(torch.equal, gradients(1), gradients(3)))
 
@@ -89,7 +89,9 @@ def test_autocast_narrows_the_products_of_the_loss_on_our_kernels(monkeypatch):
         with torch.autocast("cpu", torch.bfloat16):
             loss = model.loss(ids, ids)
         loss.backward()
-    assert narrowed == {"matmul", "pack", "matmul_packed", "lstm_layer", "lstm_layer_backward"}
+    assert narrowed == {"matmul"} | {
+        op + way for op in ("lstm_layer", "decoder_steps") for way in ("", "_backward")
+    }
 
 
 @needs_bfloat16

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cover_fast.ops.heap import keep_freed_memory
 from cover_fast.ops.recurrent.decoder import attention_decoder
 from cover_fast.ops.recurrent.dense import linear, summed_cross_entropy
 from cover_fast.ops.recurrent.lstm import LstmWeights, lstm_layer
@@ -25,6 +26,8 @@ def summed_loss(
 
     `tokens` [B, T, 2] holds each step's input and target. `lengths` are sorted and positive.
     """
+    if primitives.cpu is not None:
+        keep_freed_memory()
     steps = Steps(lengths, tokens.device)
     previous, target = steps.pack(tokens).unbind(1)
     e = decoder.embed(previous)  # [N, E]

@@ -34,6 +34,11 @@ class Primitives:
     mixes_dtypes: bool = False
     backend: str = "reference"
 
+    @property
+    def has_decoder_kernel(self) -> bool:
+        """Whether the CPU library takes the products and the attention, and so the whole loop."""
+        return self.narrow is None and self.cpu is not None and self.attention is self.cpu
+
     def attending(self, keys: Tensor, values: Tensor) -> "Primitives":
         """These, with the attention kernel for such widths."""
         widths = {"width": keys.size(2), "value_width": values.size(2)}

@@ -16,6 +16,7 @@ class Steps:
 
     def __init__(self, lengths: Tensor, device: torch.device) -> None:
         """`lengths` [B] are on the host, sorted longest first, and positive."""
+        self.lengths = lengths
         places = present(lengths)
         self.sizes: list[int] = places.sum(1).tolist()
         self._steps, self._sentences = sent_to(device, places.nonzero()).unbind(1)
