@@ -128,7 +128,7 @@ struct LstmInputs {
   const float* weight_ih;  // [4 * size, input_size]
   const float* weight_hh;  // [4 * size, size]
   const float* h_0;        // [batch, size], or null for zeros
-  // If given, it takes the products that are not part of the recurrence.
+  // If given, it takes the products, but for those of steps too few to repay packing the weights.
   const DenseProducts* narrow = nullptr;
 };
 

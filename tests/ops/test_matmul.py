@@ -95,15 +95,25 @@ def test_autocast_narrows_the_products_of_the_loss_on_our_kernels(monkeypatch):
 
 
 @needs_bfloat16
-def test_an_lstm_under_autocast_rounds_its_input_but_not_its_state(monkeypatch):
+@pytest.mark.parametrize(("steps", "batch"), [(9, 20), (40, 3)], ids=["wide", "long"])
+def test_an_lstm_under_autocast_rounds_only_the_operands(monkeypatch, steps, batch):
     monkeypatch.setattr(_cpu, "has_amx", lambda: False)
-    lstm, x = LSTM(33, 70), torch.randn(9, 20, 33)
+    lstm, x = LSTM(33, 71), torch.randn(steps, batch, 33)
+    exact = differentiate(lambda x: lstm(x)[0], [x])
     with torch.autocast("cpu", torch.bfloat16):
         output, grad = differentiate(lambda x: lstm(x)[0], [x])
-    lstm.weight_ih_l0.data = lstm.weight_ih_l0.data.bfloat16().float()
-    expected = differentiate(lambda x: lstm(x)[0], [x.bfloat16().float()])
-    assert_close(output, expected[0])
-    assert_close(grad, expected[1], 1e-2)
+    assert_close(grad, exact[1], 1e-2)
+
+    # Each step starts from the kernel's own h, so that no rounding can fall the other way.
+    weights = [weight.bfloat16().float() for weight in lstm.all_weights[0][:2]]
+    h = c = torch.zeros(batch, 71)
+    for row, actual in zip(x, output, strict=True):
+        state = h.bfloat16().float(), c
+        expected, c = torch.lstm_cell(
+            row.bfloat16().float(), state, *weights, *lstm.all_weights[0][2:]
+        )
+        assert_close(actual, expected)
+        h = actual
 
 
 def test_without_the_instructions_autocast_leaves_the_products_in_float32():

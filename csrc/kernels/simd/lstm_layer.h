@@ -95,8 +95,9 @@ class Schedule {
 };
 
 // `a` times the first `columns` of a block of packed weights, after which `next` will be read.
-inline void multiply_part(const Matrix& a, const float* block, const float* next, int64_t columns,
-                          Target out) {
+inline void multiply_part(const LstmInputs& in, const Matrix& a, const float* block,
+                          const float* next, int64_t columns, Target out) {
+  if (in.narrow) return in.narrow->matmul_packed(a, block, columns, out);
   multiply_in_order<float>(a, {block, a.columns}, round_up(columns, kPanel), next, out);
 }
 
@@ -145,7 +146,7 @@ class Forward {
   // At every step: from a cache if they are small, and otherwise from memory.
   bool repays_reading_input_weights() const {
     const bool small = blocks_ * kWidestPanel * (size_ + in_.input_size) <= kSmallWeights;
-    return !in_.narrow && in_.input_size > 0 && rows_ >= (small ? 12 : 96) * in_.steps;
+    return in_.input_size > 0 && rows_ >= (small ? 12 : 96) * in_.steps;
   }
 
   void multiply_all_inputs() const {
@@ -166,7 +167,11 @@ class Forward {
         const int64_t unit = std::min(block * kUnits + j % kUnits, size_ - 1);
         rows[j] = weights + (j / kUnits * size_ + unit) * depth;
       }
-      pack_rows<kPanel>(rows, kWidestPanel, depth, out);
+      if (!in_.narrow) return pack_rows<kPanel>(rows, kWidestPanel, depth, out);
+      const Scratch together(kWidestPanel * depth);
+      for (int64_t j = 0; j < kWidestPanel; ++j)
+        std::copy_n(rows[j], depth, together.data() + j * depth);
+      in_.narrow->pack(dense(together.data(), kWidestPanel, depth).transposed(), out);
     };
     parallel_for(blocks_, kWidestPanel * depth_, [&](int64_t begin, int64_t end) {
       for (int64_t block = begin; block < end; ++block) {
@@ -190,12 +195,12 @@ class Forward {
     if (packs_) {
       const float *ih = packed(part.block) + kWidestPanel * size_, *next = packed(part.next_block);
       if (!from_zero) {
-        multiply_part(h, packed(part.block), inputs_by_step_ ? ih : next, kWidestPanel,
+        multiply_part(in_, h, packed(part.block), inputs_by_step_ ? ih : next, kWidestPanel,
                       {sums, kWidestPanel});
       }
       if (inputs_by_step_) {
         const Matrix x = dense(in_.x + row * in_.input_size, part.count, in_.input_size);
-        multiply_part(x, ih, next, kWidestPanel, {sums, kWidestPanel, true});
+        multiply_part(in_, x, ih, next, kWidestPanel, {sums, kWidestPanel, true});
       }
       return;
     }
@@ -256,12 +261,13 @@ class Backward {
         size_(layer.size),
         rows_(layer.step_rows[layer.steps]),
         blocks_(ceil_div(size_, kWidestPanel)),
+        products_(layer.narrow ? *layer.narrow : dense_products<Floats>()),
         grad_gates_(rows_ * 4 * size_),
         previous_h_(rows_ * size_),
         packed_(in_.steps > 1 || in_.h_0 ? blocks_ * kWidestPanel * 4 * size_ : 0) {}
 
   void run() {
-    if (packed_.data()) pack_matrix(dense(in_.weight_hh, 4 * size_, size_), packed_.data());
+    if (packed_.data()) products_.pack(dense(in_.weight_hh, 4 * size_, size_), packed_.data());
     copy_or_zero(in_.grad_h_n, in_.batch * size_, in_.grad_h_0);
     copy_or_zero(in_.grad_c_n, in_.batch * size_, in_.grad_c_0);
     // One more step, before the first, reaches h_0.
@@ -274,9 +280,9 @@ class Backward {
     });
 
     const Matrix grad = dense(grad_gates_.data(), rows_, 4 * size_);
-    const auto product = in_.narrow ? in_.narrow->matmul : matmul<Floats>;
     if (in_.grad_x) {
-      product(grad, dense(in_.weight_ih, 4 * size_, in_.input_size), {in_.grad_x, in_.input_size});
+      products_.matmul(grad, dense(in_.weight_ih, 4 * size_, in_.input_size),
+                       {in_.grad_x, in_.input_size});
     }
     if (!in_.grad_bias) return;
     for (int64_t i = 0; i < in_.steps; ++i) {
@@ -285,10 +291,10 @@ class Backward {
       copy_or_zero(in_.h_0 ? in_.h_0 + begun * size_ : nullptr, (now.sentences - begun) * size_,
                    previous_h_.data() + (now.row + begun) * size_);
     }
-    product(grad.transposed(), dense(in_.x, rows_, in_.input_size),
-            {in_.grad_weight_ih, in_.input_size});
-    product(grad.transposed(), dense(previous_h_.data(), rows_, size_),
-            {in_.grad_weight_hh, size_});
+    products_.matmul(grad.transposed(), dense(in_.x, rows_, in_.input_size),
+                     {in_.grad_weight_ih, in_.input_size});
+    products_.matmul(grad.transposed(), dense(previous_h_.data(), rows_, size_),
+                     {in_.grad_weight_hh, size_});
     sum_columns(rows_, grad.columns, in_.grad_bias,
                 [&](int64_t row, int64_t j) { return grad.data[row * grad.columns + j]; });
   }
@@ -298,13 +304,14 @@ class Backward {
   // way, grad_h_0 and grad_c_0 hold each sentence's gradients as far back as it has come.
   void step(int64_t i, Part part) const {
     const Step now(in_, i), later(in_, i + 1);
-    const int64_t depth = 4 * size_, block = depth * kWidestPanel;
+    const int64_t depth = 4 * size_, block = depth / products_.per_word * kWidestPanel;
     const int64_t first_unit = part.block * kWidestPanel;
     const int64_t units = std::min(kWidestPanel, size_ - first_unit);
     const int64_t carried = std::clamp<int64_t>(later.sentences - part.first, 0, part.count);
     alignas(Vec) float sums[kGroupRows * kWidestPanel];
     if (carried) {
-      multiply_part(dense(grad_gates_.data() + (later.row + part.first) * depth, carried, depth),
+      multiply_part(in_,
+                    dense(grad_gates_.data() + (later.row + part.first) * depth, carried, depth),
                     packed_.data() + part.block * block, packed_.data() + part.next_block * block,
                     units, {sums, kWidestPanel});
     }
@@ -336,6 +343,7 @@ class Backward {
 
   const LstmBackward& in_;
   const int64_t size_, rows_, blocks_;
+  const DenseProducts products_;
   const Scratch grad_gates_, previous_h_, packed_;
 };
 
