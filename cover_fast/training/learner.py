@@ -17,7 +17,7 @@ from cover_fast.training.precision import Precision
 
 # Of the rate for a new model. On the dev sets, most of the gain came from the encoder, and most of
 # the forgetting from the decoder.
-_FINE_TUNING_SHARES = {"encoder": 0.6, "decoder": 0.06}
+_FINE_TUNING_SHARES = {"encoder": 0.9, "decoder": 0.06}
 
 
 class Share(NamedTuple):
