@@ -61,8 +61,7 @@ class Encoder(nn.Module):
         super().__init__()
         ours = model.encoder
         assert model.decoder.attention is not None
-        self.embedding, self.bridge = model.embedding, model.bridge
-        self.dropout = nn.Dropout(model.dropout.p)
+        self.embedding, self.dropout, self.bridge = model.embedding, model.dropout, model.bridge
         self.convs, self.key = nn.ModuleList(ours.convs), model.decoder.attention.key
         self.lstm = plain_lstm(ours)
 
@@ -82,8 +81,7 @@ class Decoder(nn.Module):
         assert ours.attention is not None
         self.embedding, self.scale = ours.embedding, ours.embedding_scale
         self.query, self.v = ours.attention.query, ours.attention.v
-        self.cells, self.readout = ours.cells, ours.readout
-        self.dropout = nn.Dropout(ours.dropout.p)
+        self.cells, self.readout, self.dropout = ours.cells, ours.readout, ours.dropout
         self.output = nn.Linear(*ours.output_matrix.shape[::-1], device="meta")
         self.output.weight, self.output.bias = ours.output_matrix, ours.output_bias  # type: ignore[assignment]
 

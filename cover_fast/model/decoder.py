@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from cover_fast.config import ModelConfig
 from cover_fast.model.attention import AdditiveAttention
-from cover_fast.model.dropout import Dropout
 from cover_fast.model.state import DecoderState, Memory
 from cover_fast.ops import recurrent
+from cover_fast.ops.dropout import dropped
 from cover_fast.ops.lstm import State
 from cover_fast.ops.reference import length_mask
 
@@ -31,7 +31,7 @@ class BaseDecoder(nn.Module):
         tied, shape = config.tie_embeddings, (vocabulary, config.feature_size)
         self.output_weight = None if tied else nn.Parameter(torch.empty(shape))
         self.output_bias = nn.Parameter(torch.empty(vocabulary))
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         # A tied matrix is kept at the output layer's scale.
         self.embedding_scale = width**0.5 if tied else 1.0
 
@@ -62,7 +62,7 @@ class BaseDecoder(nn.Module):
 
     def embed(self, tokens: Tensor) -> Tensor:
         e = self.embedding(tokens)
-        return self.dropout(e if self.embedding_scale == 1 else e * self.embedding_scale)
+        return dropped(self.dropout, e if self.embedding_scale == 1 else e * self.embedding_scale)
 
     def recur(self, state: DecoderState, *inputs: Tensor) -> Tensor:
         """Takes every LSTM layer one step further, and returns the top one's output."""

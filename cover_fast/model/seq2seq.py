@@ -11,11 +11,11 @@ from torch.overrides import TorchFunctionMode
 
 from cover_fast.config import PAD, START, ModelConfig
 from cover_fast.model.decoder import BaseDecoder, Decoder
-from cover_fast.model.dropout import Dropout
 from cover_fast.model.encoder import CoveREncoder
 from cover_fast.model.luong import LuongDecoder
 from cover_fast.model.state import DecoderState, Memory
 from cover_fast.ops.arguments import check_shape
+from cover_fast.ops.dropout import dropped
 from cover_fast.ops.lstm import State
 
 DECODERS: dict[str, type[BaseDecoder]] = {"bahdanau": Decoder, "luong": LuongDecoder}
@@ -65,7 +65,7 @@ class Seq2Seq(nn.Module):
         super().__init__()
         self.config = config
         self.embedding = nn.Embedding(config.source_vocab_size, config.embedding_size)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         gaps = config.encoder_layers - 1
         self.encoder = CoveREncoder(
             config.embedding_size,
@@ -122,7 +122,8 @@ class Seq2Seq(nn.Module):
         """The memory of `source` [B, S], and the decoder's first state [L, B, H]."""
         _check_ids("source", source, "B", self.config.source_vocab_size)
         lengths = _lengths(source)
-        values, state = self.encoder(self.dropout(self.embedding(source)), lengths=lengths)
+        embedded = dropped(self.dropout, self.embedding(source))
+        values, state = self.encoder(embedded, lengths=lengths)
         state = state if self.bridge is None else self.bridge(state)
         return self.decoder.memory(values, lengths), self.decoder.first_state(state)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from cover_fast.ops import kernels
 from cover_fast.ops.libraries import CPU
@@ -14,12 +14,19 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     """`F.dropout` in training. The seed comes from torch's generator, so that governs it too."""
     if not 0 < rate < 1 or not _has_kernel(x):
         return F.dropout(x, rate)
-    seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    seed = torch.empty((), dtype=torch.int64, device="cpu").random_()
     return CPU.ops.dropout.default(x, rate, seed)
 
 
+def dropped(layer: nn.Module, x: Tensor) -> Tensor:
+    """`layer(x)`, by way of `dropout` if that is what the layer would do."""
+    if type(layer) is nn.Dropout and layer.training:
+        return dropout(x, layer.p)
+    return layer(x)
+
+
 def _has_kernel(x: Tensor) -> bool:
-    """A graph would keep one seed for good, and a subclass of `Tensor` may have no values."""
+    """A compiler fuses torch's own dropout, and a subclass of `Tensor` may not know our op."""
     return (
         not torch.compiler.is_compiling()
         and type(x) is Tensor
@@ -30,11 +37,12 @@ def _has_kernel(x: Tensor) -> bool:
 
 
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
-    _, ctx.rate, ctx.seed = inputs
+    _, ctx.rate, seed = inputs
+    ctx.save_for_backward(seed)
 
 
 def _backward(ctx: Any, grad: Tensor) -> Any:
-    return CPU.ops.dropout.default(grad, ctx.rate, ctx.seed), None, None
+    return CPU.ops.dropout.default(grad, ctx.rate, *ctx.saved_tensors), None, None
 
 
 if not CPU.problem:

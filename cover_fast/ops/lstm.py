@@ -11,7 +11,7 @@ from cover_fast.ops.arguments import check_one_device
 from cover_fast.ops.autograd import reference_gradients
 from cover_fast.ops.dropout import dropout
 from cover_fast.ops.libraries import CPU
-from cover_fast.ops.mixed_precision import Multiplier, autocast_multiplier
+from cover_fast.ops.mixed_precision import autocasts_on_kernels
 from cover_fast.ops.packing import present
 
 State = tuple[Tensor, Tensor]
@@ -34,7 +34,7 @@ def packed_lstm(
 ) -> tuple[Tensor, State]:
     """The outputs and last states of `lstm` on the packed rows `x`, which are float32."""
     suffixes = ("", "_reverse") if lstm.bidirectional else ("",)
-    bfloat16 = autocast_multiplier() is Multiplier.KERNELS
+    bfloat16 = autocasts_on_kernels()
     last: list[list[Tensor]] = []
     for layer in range(lstm.num_layers):
         if layer and lstm.training and lstm.dropout:

@@ -22,13 +22,18 @@ def multiplier(dtype: torch.dtype) -> Multiplier:
     if dtype != torch.bfloat16 or CPU.problem:
         return Multiplier.TORCH
     module = importlib.import_module(CPU.module)
-    if not module.has_bfloat16():  # so it would be slower than float32
+    if not module.has_bfloat16():  # torch would emulate it, as a rule
         return Multiplier.NONE
     # Torch reaches Intel's matrix unit, for which we have no kernel.
     return Multiplier.TORCH if module.has_amx() else Multiplier.KERNELS
 
 
-def autocast_multiplier() -> Multiplier:
-    if not torch.is_autocast_enabled("cpu"):
-        return Multiplier.NONE
-    return untraced(multiplier, torch.get_autocast_dtype("cpu"))
+def autocasts_on_kernels() -> bool:
+    """Whether the CPU's autocast is on, and asks for products that our kernels take."""
+    is_on = torch.is_autocast_enabled("cpu")
+    return is_on and untraced(_is_for_kernels, torch.get_autocast_dtype("cpu"))
+
+
+def _is_for_kernels(dtype: torch.dtype) -> bool:
+    """A bool, since torch.compile cannot keep a member of an enum as a constant."""
+    return multiplier(dtype) is Multiplier.KERNELS

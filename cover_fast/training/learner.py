@@ -87,7 +87,8 @@ class Learner:
         scaled = config.precision == "float16"
         self._scaler = torch.GradScaler(world.device.type, init_scale=1024.0, enabled=scaled)
         self._is_seeded = False
-        self.precision = Precision.on(world.device, config.precision)
+        fused_loss = model.decoder.fused_loss(model.encoder.convs.backend) is not None
+        self.precision = Precision.on(world.device, config.precision, fused_loss=fused_loss)
 
     def update(self, shares: Sequence[Share], step: int, rate: float) -> tuple[float, float]:
         """Returns this process's part of the loss, and the gradient's norm.

@@ -120,11 +120,13 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
   return {grad_query, grad_keys, grad_values, grad_v};
 }
 
-Tensor dropout(const Tensor& any_x, double rate, int64_t seed) {
+Tensor dropout(const Tensor& any_x, double rate, const Tensor& seed) {
   if (!any_x.defined()) refuse("x must be a tensor, got None");
   if (!(rate >= 0 && rate < 1)) refuse("rate must be at least 0 and below 1, got ", rate);
+  kFloat.with(ScalarType::Long).check("seed", seed, {});
   const Tensor x = kFloat.checked("x", any_x, any_x.sizes()), y = kFloat.empty(x.sizes());
-  kernels().dropout({x.numel(), rate, uint64_t(seed), input<float>(x), output<float>(y)});
+  kernels().dropout(
+      {x.numel(), rate, uint64_t(*input<int64_t>(seed)), input<float>(x), output<float>(y)});
   return y;
 }
 
@@ -136,7 +138,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
   m.def(
       "additive_attention.inference(Tensor query, Tensor keys, Tensor values, Tensor v, "
       "Tensor? mask) -> (Tensor, Tensor)");
-  m.def("dropout(Tensor x, float rate, int seed) -> Tensor");
+  m.def("dropout(Tensor x, float rate, Tensor seed) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(cover_fast_cpu, CPU, m) {

@@ -3,11 +3,12 @@
 import pytest
 import torch
 from ops.harness import LAYOUTS, KernelLog, Target
+from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 from cover_fast import _cpu, use_backend
-from cover_fast.model.dropout import Dropout
-from cover_fast.ops.dropout import dropout
+from cover_fast.ops.dropout import dropout, dropped
 
 OPS = torch.ops.cover_fast_cpu
 
@@ -31,7 +32,7 @@ def test_it_drops_its_share_and_scales_the_rest(rate):
 
 def test_draws_depend_neither_on_their_neighbours_nor_on_those_of_a_near_seed():
     size = 2**18
-    signs = [OPS.dropout(torch.ones(size), 0.5, seed) - 1 for seed in (5, 5 + 2**32)]
+    signs = [OPS.dropout(torch.ones(size), 0.5, torch.tensor(seed)) - 1 for seed in (5, 5 + 2**32)]
     spectra = torch.fft.rfft(torch.stack(signs))
     own, crossed = torch.fft.irfft(spectra * spectra[0].conj()) / size  # at every offset
     assert max(own[1:].abs().max(), crossed.abs().max()) < 6 / size**0.5
@@ -62,25 +63,33 @@ def test_derivatives_use_the_same_draw_also_under_checkpointing():
 
 
 def test_torch_serves_what_the_kernel_does_not():
-    x, layer = torch.ones(200), Dropout(0.5)
+    x = torch.ones(200)
     with KernelLog() as log:
         assert torch.equal(dropout(x, 0), x)
         assert not dropout(x, 1).any()
-        assert set(layer(x.double()).tolist()) == {0, 2}
+        assert set(dropout(x.double(), 0.5).tolist()) == {0, 2}
         with use_backend("reference"):
-            assert set(layer(x).tolist()) == {0, 2}
-        assert torch.equal(layer.eval()(x), x)
+            assert set(dropout(x, 0.5).tolist()) == {0, 2}
     assert not log.seen
 
 
+def test_only_a_plain_layer_in_training_goes_to_the_kernel():
+    x = torch.ones(200)
+    assert torch.equal(seeded(dropped, nn.Dropout(0.3), x), seeded(dropout, x, 0.3))
+    for layer in nn.Dropout(0.3).eval(), nn.Identity():
+        assert torch.equal(dropped(layer, x), x)
+
+
 def test_a_graph_draws_anew_at_each_call():
-    x, layer = torch.ones(200), Dropout(0.5)
-    traced = torch.jit.trace(layer, x, check_trace=False)
-    for graph in traced, torch.jit.script(layer), torch.compile(layer, backend="eager"):
+    def halve(x):
+        return dropout(x, 0.5)
+
+    x = torch.ones(200)
+    for graph in make_fx(halve)(x), torch.compile(halve, backend="eager", fullgraph=True):
         assert not torch.equal(graph(x), graph(x))
 
 
 @pytest.mark.parametrize("rate", [-0.1, 1, float("nan")])
 def test_the_op_refuses_a_rate_out_of_range(rate):
     with pytest.raises((ValueError, RuntimeError), match="rate must be at least 0 and below 1"):
-        OPS.dropout(torch.ones(3), rate, 0)
+        OPS.dropout(torch.ones(3), rate, torch.tensor(0))

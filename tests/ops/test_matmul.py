@@ -116,6 +116,13 @@ def test_an_lstm_under_autocast_rounds_only_the_operands(monkeypatch, steps, bat
         h = actual
 
 
+def test_a_compiled_lstm_under_autocast_equals_the_plain_one():
+    lstm, x = LSTM(8, 9), torch.randn(6, 20, 8)
+    torch.compiler.reset()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(torch.compile(lstm, backend="eager")(x)[0], lstm(x)[0])
+
+
 def test_without_the_instructions_autocast_leaves_the_products_in_float32():
     model, ids = random_model(), pad_ids(random_sources(3, 5))
     with Target("cpu", isa="portable").active():

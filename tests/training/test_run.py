@@ -149,18 +149,19 @@ def test_without_its_instructions_bfloat16_trains_in_float32_and_says_so(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("name", "amx", "warns"),
+    ("name", "amx", "fused_loss", "warns"),
     [
-        ("float32", True, False),
-        ("bfloat16", False, False),
-        ("bfloat16", True, True),
-        ("float16", False, True),
+        ("float32", True, False, False),
+        ("bfloat16", False, True, False),
+        ("bfloat16", False, False, True),
+        ("bfloat16", True, True, True),
+        ("float16", False, True, True),
     ],
 )
-def test_torchs_narrow_products_on_the_cpu_come_with_a_warning(monkeypatch, name, amx, warns):
+def test_torchs_narrow_products_come_with_a_warning(monkeypatch, name, amx, fused_loss, warns):
     monkeypatch.setattr(_cpu, "has_bfloat16", lambda: True)
     monkeypatch.setattr(_cpu, "has_amx", lambda: amx)
-    dtype, warning = Precision.on(torch.device("cpu"), name)
+    dtype, warning = Precision.on(torch.device("cpu"), name, fused_loss=fused_loss)
     assert dtype == getattr(torch, name)
     assert ("float32 may be faster" in (warning or "")) == warns
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cover_fast.ops.dropout import dropped
 from cover_fast.ops.heap import keep_freed_memory
 from cover_fast.ops.recurrent.decoder import attention_decoder
 from cover_fast.ops.recurrent.dense import linear, summed_cross_entropy
@@ -43,7 +44,7 @@ def summed_loss(
         s = torch.cat([e, context], dim=1)
         for i, layer in enumerate(layers):
             if i > 0:
-                s = decoder.dropout(s)
+                s = dropped(decoder.dropout, s)
             s = lstm_layer(primitives, steps.sizes, s, h[i], c[i], layer)
     else:
         dropping = decoder.training and decoder.dropout.p > 0
@@ -59,12 +60,12 @@ def summed_loss(
             memory=values,
             v=decoder.attention.v,
             mask=memory.mask,
-            dropout=decoder.dropout(e.new_ones(shape)) if dropping else None,
+            dropout=dropped(decoder.dropout, e.new_ones(shape)) if dropping else None,
         )
 
     readout = decoder.readout
     sums = linear(primitives, torch.cat([s, context, e], dim=1), readout.weight, readout.bias)
-    features = decoder.dropout(torch.tanh(sums))
+    features = dropped(decoder.dropout, torch.tanh(sums))
     return summed_cross_entropy(
         primitives, features, decoder.output_matrix, decoder.output_bias, target, label_smoothing
     )

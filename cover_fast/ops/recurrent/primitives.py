@@ -12,7 +12,7 @@ from cover_fast.backend import resolve_backend
 from cover_fast.ops import kernels, reference
 from cover_fast.ops.arguments import is_autocasting
 from cover_fast.ops.libraries import CPU, CUDA
-from cover_fast.ops.mixed_precision import Multiplier, autocast_multiplier
+from cover_fast.ops.mixed_precision import Multiplier, multiplier
 
 # (out, a, accumulate): out = a @ b or out += a @ b, for a `b` that is held.
 Product = Callable[[Tensor, Tensor, bool], None]
@@ -134,12 +134,12 @@ def primitives_for(weight: Tensor, backend: str | None) -> Primitives | None:
         narrow = torch.get_autocast_dtype(weight.device.type)
     cells = kernels.choose("lstm_cell", weight, backend, narrow=narrow)
     if cells is CPU.ops:
-        multiplier = autocast_multiplier()
+        taker = multiplier(narrow or weight.dtype)
         return Primitives(
             cpu=cells,
             cells=cells,
-            narrow=narrow if multiplier is Multiplier.TORCH else None,
-            bfloat16=multiplier is Multiplier.KERNELS,
+            narrow=narrow if taker is Multiplier.TORCH else None,
+            bfloat16=taker is Multiplier.KERNELS,
             backend=resolve_backend(backend),
         )
     return Primitives(
