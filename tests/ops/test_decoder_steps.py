@@ -26,7 +26,10 @@ def test_the_kernels_equal_the_loops_in_python(layers, dropout, lengths):
     batch = len(lengths)
     shapes = (batch, 6, 80), (batch, 6, 40), (layers, batch, 40), (layers, batch, 40)
     values, keys, h, c = inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    memory = Memory(values, keys, length_mask(torch.randint(1, 7, (batch,)), 6))
+    # The first source is whole. With one query and two keys, the keys' whole gradient hangs on a
+    # single difference, which can cancel down to its rounding error.
+    source_lengths = 6 - torch.arange(batch) % 6
+    memory = Memory(values, keys, length_mask(source_lengths, 6))
     tokens = torch.randint(4, 10, (batch, lengths[0], 2))
 
     def run(primitives):
