@@ -17,6 +17,7 @@ from toy import END, NUMBER_MODEL, random_model, random_shortlist, random_source
 
 from cover_fast import Engine, Shortlist
 
+UNDER_ASAN = "asan" in os.getenv("LD_PRELOAD", "")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 # The first gets a batch for each thread. The second is large enough to have its products split.
@@ -163,6 +164,7 @@ print(len(os.listdir("/proc/self/task")), time.process_time() - before < 0.03)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+@pytest.mark.skipif(UNDER_ASAN, reason="a child may inherit ASan's allocator locked")
 def test_a_child_forked_in_the_middle_of_a_search_can_search():
     script = """
 import signal, warnings
@@ -195,7 +197,7 @@ print("done")
 
 
 @linux_only
-@pytest.mark.skipif("asan" in os.getenv("LD_PRELOAD", ""), reason="ASan holds on to freed memory")
+@pytest.mark.skipif(UNDER_ASAN, reason="ASan holds on to freed memory")
 def test_memory_for_attention_follows_the_results():
     script = """
 import re, numpy
