@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "engine/ceilings.h"
 #include "engine/gil.h"
 #include "engine/scheduler.h"
 #include "kernels/isa.h"
@@ -249,12 +250,12 @@ Affine to_affine(const FloatArray& weight, const std::optional<FloatArray>& bias
           bias ? Floats(bias->data(), bias->data() + bias->size()) : Floats()};
 }
 
-FloatArray apply_layer(const Linear& layer, const FloatArray& x, int64_t threads, int64_t repeats) {
+FloatArray apply_layer(const Linear& layer, const FloatArray& x, int64_t threads) {
   require(x.ndim() == 2 && x.shape(1) == layer.depth(), "the input must fit the weight");
   const Threads pool(threads);
   const Inputs inputs(layer.products(), to_affine(x, {}));
   FloatArray y({int64_t(x.shape(0)), layer.outputs()});
-  while (repeats-- > 0) layer.apply(inputs[0], x.shape(0), {y.mutable_data(), layer.outputs()});
+  layer.apply(inputs[0], x.shape(0), {y.mutable_data(), layer.outputs()});
   return y;
 }
 
@@ -271,13 +272,21 @@ PYBIND11_MODULE(_engine, module) {
       .def("search", &Engine::search)
       .def("encode", &Engine::encode);
 
-  // One layer alone, for the tests of the products and for the benchmarks' ceilings.
+  // One layer alone, for the tests of the products.
   py::class_<Linear>(module, "Linear")
       .def(py::init([](const FloatArray& weight, const std::optional<FloatArray>& bias,
                        const std::string& precision) {
         return Linear(products_for(precision), to_affine(weight, bias));
       }))
-      .def("__call__", &apply_layer, py::arg("x"), py::arg("threads") = 1, py::arg("repeats") = 1);
+      .def("__call__", &apply_layer, py::arg("x"), py::arg("threads") = 1);
+
+  module.def("multiply_in_registers",
+             [](const std::string& precision, int64_t threads, int64_t rounds) {
+               return multiply_in_registers(products_for(precision), threads, rounds);
+             });
+  module.def("read_repeatedly", [](const FloatArray& words, int64_t threads, int64_t repeats) {
+    read_repeatedly(words.data(), words.size(), threads, repeats);
+  });
 }
 
 }  // namespace cover_fast::cpu::engine

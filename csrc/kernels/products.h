@@ -32,6 +32,9 @@ struct Products {
   // out[i, j] = input i . weights j + bias j. The weights are blocks, one after the other.
   void (*multiply)(const Word* inputs, int64_t rows, int64_t depth, const Word* blocks,
                    int64_t columns, Target out);
+  // Repeats the instructions that `multiply` multiplies with, on registers alone, and returns how
+  // many products that made. No product can be faster, so benchmarks take it for their ceiling.
+  int64_t (*peak)(int64_t rounds);
   // From a block to its weights [kWidestPanel, depth], as they were rounded. Null for int4.
   void (*unpack)(const Word* block, int64_t depth, float* out) = nullptr;
   // A convolution of width 3 in fewer products than `multiply` would take, from weights whose rows

@@ -75,3 +75,13 @@ def test_rounding_does_not_hide_what_is_not_finite(precision, poison):
     x[1, 8] = poison
     finite = product(x, torch.ones(3, 9), precision).isfinite()
     assert finite.tolist() == [[True] * 3, [False] * 3]
+
+
+@pytest.mark.parametrize("precision", ROUNDING)
+@pytest.mark.parametrize("outputs", [9, 40, 200])
+@pytest.mark.parametrize("depth", [7, 1200])
+def test_a_row_has_the_same_bits_in_a_tile_of_any_shape(precision, outputs, depth):
+    x, weight = torch.randn(14, depth), torch.randn(outputs, depth)
+    together = product(x, weight, precision)
+    for rows in range(1, len(x)):
+        assert torch.equal(product(x[:rows], weight, precision), together[:rows])

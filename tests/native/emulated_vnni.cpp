@@ -4,6 +4,7 @@
 
 #define COVER_FAST_ISA ISA
 #define COVER_FAST_LANES LANES
+#define COVER_FAST_EMULATED
 #include "kernels/simd/plain_pairs.h"
 
 namespace cover_fast::cpu::ISA {

@@ -87,9 +87,12 @@ int main() {
   }
   for (const bool int4 : {false, true}) {
     wrong += mistakes(7, 4096, 70, true, int4);
-    for (const int64_t rows : {1, 2, 3, 4, 5, 6, 13}) {
-      for (const int64_t depth : {1, 7, 33, 257})
-        wrong += mistakes(rows, depth, 11 * rows, false, int4);
+    for (const int64_t rows : {1, 2, 3, 4, 5, 6, 8, 13}) {
+      for (const int64_t depth : {1, 7, 33, 257}) {
+        for (const int64_t columns : {11, 25, 40, 150}) {
+          wrong += mistakes(rows, depth, columns, columns == 40, int4);
+        }
+      }
     }
   }
   std::printf("%ld wrong\n", long(wrong));

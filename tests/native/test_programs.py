@@ -58,11 +58,13 @@ def test_the_products_for_avx_vnni_on_the_processor(tmp_path):
 
 @pytest.mark.slow
 @needs("aarch64-linux-gnu-g++", "qemu-aarch64")
-def test_the_products_for_arm_under_qemu(tmp_path):
-    sources = HERE / "quantized_check.cpp", CSRC / "kernels/quantized/armdot.cpp"
-    program = build(tmp_path, "aarch64-linux-gnu-g++", "-static", "-DISA=armdot", *sources)
+@pytest.mark.parametrize("isa", ["armdot", "portable"])
+def test_the_products_for_arm_under_qemu(tmp_path, isa):
+    sources = HERE / "quantized_check.cpp", CSRC / f"kernels/quantized/{isa}.cpp"
+    program = build(tmp_path, "aarch64-linux-gnu-g++", "-static", f"-DISA={isa}", *sources)
     assert subprocess.check_output(["qemu-aarch64", "-cpu", "neoverse-n1", program]) == b"0 wrong\n"
     without = subprocess.run(
         ["qemu-aarch64", "-cpu", "cortex-a53", program], capture_output=True, cwd=tmp_path
     )
-    assert b"Illegal instruction" in without.stderr  # so it is the dot product that ran
+    # So it is the dot product that ran, and the portable products do without it.
+    assert (b"Illegal instruction" in without.stderr) == (isa == "armdot")

@@ -1,46 +1,54 @@
-// Quantised products on any processor. Two products of -127..127 still fit 16 bits.
+// Quantised products on what every processor of a family has.
 #include "kernels/target.h"
 
 #define COVER_FAST_ISA portable
 #define COVER_FAST_LANES 4
-#include "kernels/simd/plain_pairs.h"
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+
+#include "kernels/simd/vec.h"
 
 namespace cover_fast::cpu::portable {
 
-struct Dot {
-  static constexpr int kVectors = 2;
-  static constexpr uint32_t kWeightOffset = 0;
-  static constexpr bool kSaturates = false;
+inline Ints add_pairs(Ints sums, Bits weights, int32_t inputs) {
+  const __m128i products = _mm_madd_epi16((__m128i)weights, _mm_set1_epi32(inputs));
+  return in_register((Ints)((Bits)sums + (Bits)products));
+}
 
-  typedef int16_t Shorts __attribute__((vector_size(16)));
-  typedef uint16_t UnsignedShorts __attribute__((vector_size(16)));
-  struct Weights {
-    Shorts even, odd;
-  };
-  using Sums = Ints;
+}  // namespace cover_fast::cpu::portable
+#else
+#include "kernels/simd/plain_pairs.h"
+#endif
 
-  static Weights widen(Bits bytes) {
-    return {(Shorts)((UnsignedShorts)bytes << 8) >> 8, (Shorts)bytes >> 8};
-  }
+#if defined(__aarch64__)
+#include <arm_neon.h>
 
-  static Weights load(const Word* from) { return widen((Bits)portable::load(from)); }
+#include "kernels/simd/dot.h"
 
-  static void add(Sums& sums, Weights weights, const int8_t* four) {
-    uint32_t bits;
-    std::memcpy(&bits, four, sizeof(bits));
-    const Weights inputs = widen(Bits{} + bits);
-    const Shorts pairs = weights.even * inputs.even + weights.odd * inputs.odd;
-    sums += ((Ints)((Bits)pairs << 16) >> 16) + ((Ints)pairs >> 16);
-  }
+namespace cover_fast::cpu::portable {
 
-  static Ints total(Sums sums) { return sums; }
-};
-
-struct NibbleDot : Dot {
-  static void add(Sums& sums, Bits nibbles, const int8_t* four) {
-    Dot::add(sums, widen(nibbles), four);
+// Two products of -127..127 still fit 16 bits.
+struct Dot : WholeWords {
+  static Ints add(Ints sums, Bits weights, int32_t input) {
+    const int8x16_t left = (int8x16_t)weights, right = (int8x16_t)vdupq_n_s32(input);
+    const int16x8_t low = vmull_s8(vget_low_s8(left), vget_low_s8(right));
+    return (Ints)vpadalq_s16((int32x4_t)sums, vpaddq_s16(low, vmull_high_s8(left, right)));
   }
 };
+
+}  // namespace cover_fast::cpu::portable
+#else
+#include "kernels/simd/widened.h"
+
+namespace cover_fast::cpu::portable {
+using Dot = WidenedDot;
+}
+#endif
+
+namespace cover_fast::cpu::portable {
+
+using NibbleDot = Dot;
 constexpr int kNibbleRun = kInt4Group / 8;
 
 }  // namespace cover_fast::cpu::portable

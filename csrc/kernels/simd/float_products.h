@@ -32,43 +32,10 @@ inline void encode_floats(const float* row, int64_t depth, float bias, Word* out
   out[depth] = bias;
 }
 
-inline void encode_halves(const float* row, int64_t depth, float bias, Word* out) {
-  out[weight_words<Half>(depth) - 1] = 0;
-  Half* halves = reinterpret_cast<Half*>(out);
-  for (int64_t k = 0; k < depth; ++k) halves[k] = to_half(row[k]);
-  const Half rounded[kLanes] = {to_half(bias)};
-  halves[depth] = rounded[0];
-  halves[depth + 1] = to_half(bias - load(rounded)[0]);
-}
-
 template <class Weight>
 void encode_input(const float* row, int64_t depth, Word* out) {
   std::copy_n(row, depth, out);
   std::fill_n(out + depth, kPerWord<Weight>, 1);
-}
-
-inline void widen_halves(const Word* weights, int64_t depth, Word* out) {
-  const Half* halves = reinterpret_cast<const Half*>(weights);
-  for_each_vector(depth, [&](int64_t k, auto lanes) {
-    Half some[kLanes] = {};
-    std::copy_n(halves + k, int(lanes), some);
-    store(out + k, load(some), lanes);
-  });
-  std::fill_n(out + depth, kPerWord<Half>, 1);
-}
-
-// A word holds two weights of one column, so each row of words becomes two rows of halves.
-inline void pack_halves(const Word* const* rows, int64_t count, int64_t words, Word* block) {
-  pack_rows<kPanel>(rows, count, words, block);
-  for (Word* row = block; row < block + kWidestPanel * words; row += kPanel) {
-    uint16_t pairs[kPanel][2], parted[2][kPanel];
-    std::memcpy(pairs, row, sizeof pairs);
-    for (int j = 0; j < kPanel; ++j) {
-      parted[0][j] = pairs[j][0];
-      parted[1][j] = pairs[j][1];
-    }
-    std::memcpy(row, parted, sizeof parted);
-  }
 }
 
 template <class Weight>
@@ -111,13 +78,81 @@ void convolve(const ConvForward& conv, const Word* blocks) {
   winograd::forward_packed(with_bias, weights);
 }
 
-constexpr Products kFloat32 = {weight_words<float>, input_words<float>, encode_floats,
-                               encode_input<float>, pack_rows<kPanel>,  multiply<float>,
-                               unpack<float>,       convolve<float>};
+inline int64_t peak(int64_t rounds) {
+  return repeat_in_registers<Vec, Vec>(rounds, [&](Vec sums, Vec x) { return sums + x * x; });
+}
 
-constexpr Products kFloat16 = {weight_words<Half>, input_words<Half>, encode_halves,
-                               encode_input<Half>, pack_halves,       multiply<Half>,
-                               unpack<Half>,       convolve<Half>,    0,
-                               INT64_MAX,          kLargestHalf,      widen_halves};
+constexpr Products kFloat32 = {
+    weight_words<float>, input_words<float>, encode_floats, encode_input<float>,
+    pack_rows,           multiply<float>,    peak,          unpack<float>,
+    convolve<float>};
+
+#if defined(COVER_FAST_HALVES)
+inline void encode_halves(const float* row, int64_t depth, float bias, Word* out) {
+  out[weight_words<Half>(depth) - 1] = 0;
+  Half* halves = reinterpret_cast<Half*>(out);
+  for (int64_t k = 0; k < depth; ++k) halves[k] = to_half(row[k]);
+  halves[depth] = to_half(bias);
+  halves[depth + 1] = to_half(bias - to_float(halves[depth]));
+}
+
+inline void widen_halves(const Word* weights, int64_t depth, Word* out) {
+  const Half* halves = reinterpret_cast<const Half*>(weights);
+  for_each_vector(depth, [&](int64_t k, auto lanes) {
+    Half some[kLanes] = {};
+    std::copy_n(halves + k, int(lanes), some);
+    store(out + k, load(some), lanes);
+  });
+  std::fill_n(out + depth, kPerWord<Half>, 1);
+}
+
+// A word holds two weights of one column, so each row of words becomes two rows of halves.
+inline void pack_halves(const Word* const* rows, int64_t count, int64_t words, Word* block) {
+  pack_rows(rows, count, words, block);
+  for (Word* row = block; row < block + kWidestPanel * words; row += kPanel) {
+    uint16_t pairs[kPanel][2], parted[2][kPanel];
+    std::memcpy(pairs, row, sizeof pairs);
+    for (int j = 0; j < kPanel; ++j) {
+      parted[0][j] = pairs[j][0];
+      parted[1][j] = pairs[j][1];
+    }
+    std::memcpy(row, parted, sizeof parted);
+  }
+}
+
+constexpr Products kFloat16 = {weight_words<Half>,
+                               input_words<Half>,
+                               encode_halves,
+                               encode_input<Half>,
+                               pack_halves,
+                               multiply<Half>,
+                               peak,
+                               unpack<Half>,
+                               convolve<Half>,
+                               0,
+                               INT64_MAX,
+                               kLargestHalf,
+                               widen_halves};
+#else
+// Without an instruction that widens halves, weights are rounded alike but kept as floats.
+inline void encode_rounded(const float* row, int64_t depth, float bias, Word* out) {
+  for (int64_t k = 0; k < depth; ++k) out[k] = to_float(to_half(row[k]));
+  out[depth] = bias;
+}
+
+constexpr Products kFloat16 = {weight_words<float>,
+                               input_words<float>,
+                               encode_rounded,
+                               encode_input<float>,
+                               pack_rows,
+                               multiply<float>,
+                               peak,
+                               unpack<float>,
+                               convolve<float>,
+                               0,
+                               INT64_MAX,
+                               kLargestHalf,
+                               encode_input<float>};
+#endif
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA::floating

@@ -24,21 +24,29 @@ inline Half to_half(float x) {
   return {uint16_t(sign | (magnitude < kSmallestNormalHalf ? subnormal : normal))};
 }
 
+inline float to_float(Half x) {
+  const uint32_t magnitude = x.bits & 0x7fff;
+  float normal;
+  store_bits(&normal, (magnitude << kDroppedBits) + kExponentShift);
+  const float value = normal < kSmallestNormalHalf ? magnitude * kHalfUnit : normal;
+  return x.bits >> 15 ? -value : value;
+}
+
+// Only where one instruction widens a vector. In software that takes longer than the products do.
+#if defined(COVER_FAST_F16C) || defined(__aarch64__)
+#define COVER_FAST_HALVES
+
 inline Vec load(const Half* from) {
   typedef uint16_t Halves __attribute__((vector_size(2 * kLanes), aligned(2), may_alias));
   const Halves& halves = *reinterpret_cast<const Halves*>(from);
-#if defined(COVER_FAST_F16C)
   Vec x;
-  asm("vcvtph2ps %1, %0" : "=v"(x) : "m"(halves));
-  return x;
+#if defined(__aarch64__)
+  asm("fcvtl %0.4s, %1.4h" : "=w"(x) : "w"(halves));
 #else
-  const Bits bits = __builtin_convertvector(halves, Bits);
-  const Bits magnitude = bits & 0x7fff;
-  const Vec normal = (Vec)((magnitude << kDroppedBits) + kExponentShift);
-  const Vec subnormal = __builtin_convertvector((Ints)magnitude, Vec) * kHalfUnit;
-  const Vec x = normal < kSmallestNormalHalf ? subnormal : normal;
-  return (Vec)((Bits)x | bits >> 15 << 31);
+  asm("vcvtph2ps %1, %0" : "=v"(x) : "m"(halves));
 #endif
+  return x;
 }
+#endif
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

@@ -5,28 +5,16 @@
 // defines `add_pairs(Ints sums, Bits weights, int32_t inputs)`, for words of two values.
 #pragma once
 
+#include "dot.h"
 #include "integer_tile.h"
 #include "pack_rows.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA::int16 {
 
-struct PairDot {
-  static constexpr int kVectors = Dot::kVectors;
-  static constexpr uint32_t kWeightOffset = 0;
-  static constexpr bool kSaturates = false;
-
-  using Weights = Bits;
-  using Sums = Ints;
-
-  static Weights load(const Word* from) { return (Bits)COVER_FAST_ISA::load(from); }
-
-  static void add(Sums& sums, Weights weights, const int8_t* word) {
-    int32_t bits;
-    std::memcpy(&bits, word, sizeof(bits));
-    sums = add_pairs(sums, weights, bits);
+struct PairDot : WholeWords {
+  static Ints add(Ints sums, Bits weights, int32_t input) {
+    return add_pairs(sums, weights, input);
   }
-
-  static Ints total(Sums sums) { return sums; }
 };
 
 typedef int16_t Value __attribute__((may_alias));
@@ -79,15 +67,16 @@ inline void encode_input(const float* row, int64_t depth, Word* out) {
 
 inline void multiply(const Word* inputs, int64_t rows, int64_t depth, const Word* blocks,
                      int64_t columns, Target out) {
-  integer::multiply<PairDot>(inputs, rows, row_words(depth), pairs(depth), blocks, columns, out);
+  integer::multiply<PairDot>(inputs, rows, pairs(depth), blocks, columns, out);
 }
 
 constexpr Products kProducts = {row_words,
                                 row_words,
                                 encode_weights,
                                 encode_input,
-                                pack_rows<PairDot::kVectors * kLanes>,
+                                pack_rows,
                                 multiply,
+                                integer::peak<PairDot, 2>,
                                 integer::unpack<PairDot, int16_t>,
                                 nullptr,
                                 0,

@@ -4,26 +4,23 @@
 //
 // A word holds eight weights of one column: the first four in its bytes' low halves, and the next
 // four in their high halves. They are unpacked in registers. The including file defines
-// `kNibbleRun`, how many words `Sums` can take, and `NibbleDot`, which is like int8's `Dot`:
-//
-//     kVectors
-//     void add(Sums&, Bits nibbles, const int8_t* four)
-//     Ints total(Sums)
+// `NibbleDot`, which is a `Dot` whose offsets go unused, and `kNibbleRun`, how many words its
+// `Sums` can take before `total` must turn them into int32.
 #pragma once
 
+#include "integer_tile.h"
 #include "pack_rows.h"
-#include "quantize.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA::int4 {
 
-constexpr int kVectors = NibbleDot::kVectors, kWidth = kVectors * kLanes;
 constexpr int kGroupWords = kInt4Group / 8, kZero = 8;
+constexpr int kParts = NibbleDot::kParts, kGroupInputWords = kParts * kInt4Group / 4;
 
 // A row of weights is each group's words followed by its scale, and then the bias. A row of inputs
 // is its values padded to whole groups, then where each group's sum starts, and then the scale.
 inline int64_t groups(int64_t depth) { return ceil_div(depth, kInt4Group); }
 inline int64_t weight_words(int64_t depth) { return groups(depth) * (kGroupWords + 1) + 1; }
-inline int64_t input_words(int64_t depth) { return groups(depth) * (2 * kGroupWords + 1) + 1; }
+inline int64_t input_words(int64_t depth) { return groups(depth) * (kGroupInputWords + 1) + 1; }
 
 // The weight of the largest magnitude becomes -8, whatever its sign, so that all 16 levels serve.
 inline void encode_group(const float (&weights)[kInt4Group], Word* out) {
@@ -55,89 +52,84 @@ inline void encode_weights(const float* row, int64_t depth, float bias, Word* ou
 }
 
 inline void encode_input(const float* row, int64_t depth, Word* out) {
+  constexpr int64_t kWords = kInt4Group / 4;
   const int64_t count = groups(depth);
-  Word* starts = out + count * 2 * kGroupWords;
-  starts[count] = quantize(row, depth, count * kInt4Group, out);
+  Word* const starts = out + count * kGroupInputWords;
+  Word* const bytes = starts - count * kWords;
+  starts[count] = quantize(row, depth, count * kInt4Group, bytes);
   for (int64_t g = 0; g < count; ++g) {
-    store_sum(out + g * 2 * kGroupWords, kInt4Group, starts + g, -kZero);
+    store_bits(starts + g, -kZero * sum_of_bytes(bytes + g * kWords, kWords));
+  }
+  NibbleDot::spread(bytes, count * kWords, out);
+}
+
+// Adds the products of the low or the high halves of a run of words.
+template <int kHalf, int kRows, int kVectors>
+[[gnu::always_inline]] inline void add_run(NibbleDot::Sums (&sums)[kRows][kVectors],
+                                           const Word* inputs, int64_t stride, const Word* panel,
+                                           int64_t across, Fetcher& fetch) {
+  inputs += kHalf * kParts;
+  COVER_FAST_PRAGMA(GCC unroll 4)
+  for (int k = 0; k < kNibbleRun; ++k, inputs += 2 * kParts, panel += kPanel) {
+    if (kHalf == 0) fetch.some<kRows, kVectors / kPanelVectors>(across);
+    const auto nibbles = [&](Bits words) { return words >> 4 * kHalf & 0x0f0f0f0f; };
+    integer::add_word<NibbleDot>(sums, inputs, stride, panel, across, nibbles);
   }
 }
 
-// Adds the products of one word of each column.
-template <int kHeight>
-[[gnu::always_inline]] inline void add_word(NibbleDot::Sums (&sums)[kHeight][kVectors],
-                                            const Word* inputs, int64_t stride, const Word* panel) {
-  COVER_FAST_UNROLL
-  for (int half = 0; half < 2; ++half) {
-    Bits nibbles[kVectors];
-    COVER_FAST_UNROLL
-    for (int j = 0; j < kVectors; ++j) {
-      nibbles[j] = (Bits)load(panel + j * kLanes) >> 4 * half & 0x0f0f0f0f;
-    }
-    COVER_FAST_UNROLL
-    for (int i = 0; i < kHeight; ++i) {
-      const auto* four = reinterpret_cast<const int8_t*>(inputs + i * stride + half);
-      COVER_FAST_UNROLL
-      for (int j = 0; j < kVectors; ++j) NibbleDot::add(sums[i][j], nibbles[j], four);
-    }
-    asm("" ::: "memory");  // reading the words again is cheaper than spilling a sum to keep them
-  }
-}
-
-// Calls body(i, j) for each vector of a tile.
-template <int kHeight, class Body>
-[[gnu::always_inline]] inline void for_each_sum(const Body& body) {
-  COVER_FAST_UNROLL
-  for (int i = 0; i < kHeight; ++i) {
-    COVER_FAST_UNROLL
-    for (int j = 0; j < kVectors; ++j) body(i, j);
-  }
-}
-
-template <int kHeight>
+template <int kRows, int kPanels>
 [[gnu::noinline, gnu::flatten]] void multiply_tile(const Word* inputs, int64_t depth,
-                                                   const Word* panel, Fetcher<kWidth> fetch,
-                                                   Target out, int64_t columns) {
+                                                   const Word* panel, Fetcher fetch, Target out,
+                                                   int64_t columns) {
+  constexpr int kVectors = kPanels * kPanelVectors;
   const int64_t stride = input_words(depth), count = groups(depth);
-  const Word* starts = inputs + count * 2 * kGroupWords;
-  Vec results[kHeight][kVectors] = {};
-  for (int64_t g = 0; g < count; ++g, ++starts, panel += kWidth) {
-    Ints exact[kHeight][kVectors];
-    for_each_sum<kHeight>(
+  const int64_t across = kPanel * weight_words(depth);
+  const Word* starts = inputs + count * kGroupInputWords;
+  Vec results[kRows][kVectors] = {};
+  for (int64_t g = 0; g < count; ++g, ++starts, panel += kPanel) {
+    Ints exact[kRows][kVectors];
+    for_each_sum<kRows, kVectors>(
         [&](int i, int j) { exact[i][j] = Ints{} + int32_t(bits_of(starts + i * stride)); });
+    if (kRows > kFlatRows) asm("" ::"r"(exact), "r"(results));  // the registers are for `sums`
     COVER_FAST_PRAGMA(GCC unroll 1)
     for (int run = 0; run < kGroupWords / kNibbleRun; ++run) {
-      NibbleDot::Sums sums[kHeight][kVectors] = {};
-      COVER_FAST_PRAGMA(GCC unroll 1)
-      for (int k = 0; k < kNibbleRun; ++k, inputs += 2, panel += kWidth) {
-        fetch();
-        add_word(sums, inputs, stride, panel);
-      }
-      for_each_sum<kHeight>([&](int i, int j) { exact[i][j] += NibbleDot::total(sums[i][j]); });
+      NibbleDot::Sums sums[kRows][kVectors] = {};
+      add_run<0>(sums, inputs, stride, panel, across, fetch);
+      add_run<1>(sums, inputs, stride, panel, across, fetch);
+      inputs += kNibbleRun * 2 * kParts;
+      panel += kNibbleRun * kPanel;
+      for_each_sum<kRows, kVectors>(
+          [&](int i, int j) { exact[i][j] += NibbleDot::total(sums[i][j]); });
     }
-    for_each_sum<kHeight>([&](int i, int j) {
-      results[i][j] += __builtin_convertvector(exact[i][j], Vec) * load(panel + j * kLanes);
+    for_each_sum<kRows, kVectors>([&](int i, int j) {
+      const Vec scales = load(vector_at(panel, across, j));
+      results[i][j] += __builtin_convertvector(exact[i][j], Vec) * scales;
     });
   }
 
   // `starts` now stands at the inputs' scale, and `panel` at the bias.
-  for_each_sum<kHeight>([&](int i, int j) {
-    results[i][j] = results[i][j] * starts[i * stride] + load(panel + j * kLanes);
+  for_each_sum<kRows, kVectors>([&](int i, int j) {
+    results[i][j] = results[i][j] * starts[i * stride] + load(vector_at(panel, across, j));
   });
   write_tile(results, out, columns);
 }
 
 inline void multiply(const Word* inputs, int64_t rows, int64_t depth, const Word* blocks,
                      int64_t columns, Target out) {
-  const int64_t stride = input_words(depth);
-  const auto tile = [&](int64_t i, auto height, int64_t j, const Word* panel, auto fetch) {
-    multiply_tile<decltype(height)::value>(inputs + i * stride, depth, panel, fetch, out.at(i, j),
-                                           columns - j);
+  const int64_t stride = input_words(depth), words = weight_words(depth);
+  const auto tile = [&](int64_t i, auto height, int64_t j, auto panels, Fetcher fetch) {
+    multiply_tile<height(), panels()>(inputs + i * stride, depth, blocks + j * words, fetch,
+                                      out.at(i, j), columns - j);
   };
-  for_each_product_tile<kWidth>(rows, stride, blocks, weight_words(depth), columns, tile);
+  for_each_product_tile(rows, stride, blocks, words, columns, tile);
 }
 
-constexpr Products kProducts = {weight_words, input_words,       encode_weights,
-                                encode_input, pack_rows<kWidth>, multiply};
+constexpr Products kProducts = {weight_words,
+                                input_words,
+                                encode_weights,
+                                encode_input,
+                                pack_rows,
+                                multiply,
+                                integer::peak<NibbleDot, 4>};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA::int4

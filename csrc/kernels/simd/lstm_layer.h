@@ -167,7 +167,7 @@ class Forward {
         const int64_t unit = std::min(block * kUnits + j % kUnits, size_ - 1);
         rows[j] = weights + (j / kUnits * size_ + unit) * depth;
       }
-      if (!in_.narrow) return pack_rows<kPanel>(rows, kWidestPanel, depth, out);
+      if (!in_.narrow) return pack_rows(rows, kWidestPanel, depth, out);
       const Scratch together(kWidestPanel * depth);
       for (int64_t j = 0; j < kWidestPanel; ++j)
         std::copy_n(rows[j], depth, together.data() + j * depth);

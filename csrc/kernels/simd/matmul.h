@@ -12,9 +12,6 @@
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
-constexpr int kTileRows = 6, kPanelVectors = kRegisters / 8, kPanel = kPanelVectors * kLanes;
-static_assert(kWidestPanel % kPanel == 0);
-
 // A block of the left operand and one of a panel share L2.
 constexpr int64_t kBlockRows = 96, kBlockDepth = 512;
 
@@ -85,58 +82,84 @@ void pack(const Matrix& b, PanelsOf<kWidth> out) {
 inline Vec add_product(Vec sums, float left, Vec right) { return sums + splat(left) * right; }
 #endif
 
-// Fetches kLines cache lines of `upcoming` for each row of the panel, and with kFetchLeft also the
+// The right operand of a tile: kPanels panels that lie `across` apart, and what to fetch meanwhile.
+template <class Weight>
+struct Right {
+  const Weight* panel;
+  const void* upcoming;
+  int64_t across = 0;
+};
+
+// Fetches kLines cache lines of `upcoming` for each row of a panel, and with kFetchLeft also the
 // rows that lie below `a`.
-template <class Weight, int kRows, int kLines, bool kFetchLeft = false>
-[[gnu::noinline]] void multiply_tile(const Matrix& a, const Weight* panel, const char* upcoming,
-                                     Target out, int64_t columns) {
-  constexpr int kVectors = kPanelVectors;
+template <class Weight, int kRows, int kPanels, int kLines, bool kFetchLeft = false>
+[[gnu::noinline]] void multiply_tile(const Matrix& a, Right<Weight> b, Target out,
+                                     int64_t columns) {
+  constexpr int kVectors = kPanels * kPanelVectors;
   Vec sums[kRows][kVectors] = {};
   const float* left = a.data;
+  const Weight* panel = b.panel;
+  const char* upcoming = static_cast<const char*>(b.upcoming);
   const int64_t down = a.row_stride, along = a.column_stride;
   for (int i = 0; i < kRows; ++i) {
-    for (int j = 0; j < kPanel; j += kLine) __builtin_prefetch(out.data + i * out.stride + j, 1);
+    for (int j = 0; j < kVectors * kLanes; j += kLine) __builtin_prefetch(out.at(i, j).data, 1);
   }
   for (int64_t k = a.columns; k > 0; --k, left += along, panel += kPanel) {
     if (kFetchLeft) __builtin_prefetch(left + (kRows + (k & 7)) * down, 0, 2);
     COVER_FAST_UNROLL
-    for (int i = 0; i < kLines; ++i, upcoming += kLineBytes) __builtin_prefetch(upcoming, 0, 2);
+    for (int i = 0; i < kPanels * kLines; ++i) {
+      const int64_t offset = i / kLines * b.across * sizeof(Weight) + i % kLines * kLineBytes;
+      __builtin_prefetch(upcoming + offset, 0, kFetchLevel<kRows>);
+    }
+    upcoming += kPanels > 1 ? kPanel * sizeof(Weight) : kLines * kLineBytes;
     Vec right[kVectors];
     COVER_FAST_UNROLL
-    for (int j = 0; j < kVectors; ++j) right[j] = load(panel + j * kLanes);
-    COVER_FAST_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const float scale = left[i * down];
-      COVER_FAST_UNROLL
-      for (int j = 0; j < kVectors; ++j) sums[i][j] = add_product(sums[i][j], scale, right[j]);
-    }
+    for (int j = 0; j < kVectors; ++j) right[j] = load(vector_at(panel, b.across, j));
+    for_each_sum<kRows, kVectors>(
+        [&](int i, int j) { sums[i][j] = add_product(sums[i][j], left[i * down], right[j]); });
   }
   write_tile(sums, out, columns);
 }
+
+template <class Weight>
+constexpr int kLinesOfRow = ceil_div(kPanel * sizeof(Weight), kLineBytes);
 
 // `a` by one panel, while the `next` one is fetched. A `cold` left operand is in no near cache yet.
 template <class Weight>
 void multiply_panel(const Matrix& a, const Weight* panel, const Weight* next, Target out,
                     int64_t columns, bool cold = false) {
-  constexpr int kLines = ceil_div(kPanel * sizeof(Weight), kLineBytes), kPageBytes = 4096;
-  for_each_tile<kTileRows>(a.rows, [&](int64_t i, auto size) {
-    constexpr int kRows = decltype(size)::value;
+  constexpr int kLines = kLinesOfRow<Weight>;
+  for_each_row_tile(0, a.rows, [&](int64_t i, auto size) {
+    constexpr int kRows = size();
     const Matrix rows = a.block(i, 0, kRows, a.columns);
     if (a.rows < kTileRows * kLines && i == 0) {
-      // The wait is for memory: stay a page ahead of the reads.
-      const char* ahead = reinterpret_cast<const char*>(panel) + kPageBytes;
-      multiply_tile<Weight, kRows, kLines>(rows, panel, ahead, out.at(i, 0), columns);
+      multiply_tile<Weight, kRows, 1, kLines>(rows, {panel, page_after(panel)}, out, columns);
     } else {
       // The first tiles each fetch a part of the next panel.
-      const char* part =
-          reinterpret_cast<const char*>(next) + i / kTileRows % kLines * a.columns * kLineBytes;
-      const auto tile = cold ? multiply_tile<Weight, kRows, 1, kRows == kTileRows>
-                             : multiply_tile<Weight, kRows, 1>;
-      tile(rows, panel, part, out.at(i, 0), columns);
+      const int64_t part = ceil_div(i, kTileRows) % kLines * a.columns * kLineBytes;
+      const auto tile = cold ? multiply_tile<Weight, kRows, 1, 1, kRows == kTileRows>
+                             : multiply_tile<Weight, kRows, 1, 1>;
+      tile(rows, {panel, reinterpret_cast<const char*>(next) + part}, out.at(i, 0), columns);
     }
   });
 }
 
+// `a`, of up to kFlatRows rows, by `b` from row `first` on. Its sums are cut every `depth` terms.
+template <class Weight>
+void multiply_flat(const Matrix& a, StoredPanels<Weight> b, int64_t first, int64_t depth,
+                   int64_t columns, Target out) {
+  for_each_flat_tile(a.rows, columns, [&](auto height, int64_t j, auto panels) {
+    Target sums = out.at(0, j);
+    for (int64_t k = 0; k < a.columns; k += depth, sums.accumulate = true) {
+      const Weight* panel = b.at(first + k, j);
+      const Right<Weight> right{panel, page_after(panel, panels), b.rows * kPanel};
+      multiply_tile<Weight, height(), panels(), kLinesOfRow<Weight>>(a.block(0, k, a.rows, depth),
+                                                                     right, sums, columns - j);
+    }
+  });
+}
+
+#if defined(COVER_FAST_HALVES)
 // Where many rows meet a panel of halves, it is widened once, and not by every tile.
 inline void multiply_panel(const Matrix& a, const Half* panel, const Half* next, Target out,
                            int64_t columns) {
@@ -146,6 +169,7 @@ inline void multiply_panel(const Matrix& a, const Half* panel, const Half* next,
     store(widened.data() + i, load(panel + i));
   multiply_panel(a, widened.data(), reinterpret_cast<const float*>(next), out, columns);
 }
+#endif
 
 // `a` by the first `columns` of `b`, which is read in the order in which it lies. What the caller
 // will read next starts at `then`.
@@ -153,6 +177,7 @@ template <class Weight>
 void multiply_in_order(const Matrix& a, StoredPanels<Weight> b, int64_t columns, const Weight* then,
                        Target out) {
   const int64_t depth = ceil_div(a.columns, ceil_div(a.columns, kBlockDepth + kLine));
+  if (a.rows <= kFlatRows) return multiply_flat(a, b, 0, depth, columns, out);
   for (int64_t j = 0; j < columns; j += kPanel) {
     Target sums = out.at(0, j);
     for (int64_t k = 0; k < a.columns; k += depth, sums.accumulate = true) {
@@ -166,6 +191,9 @@ void multiply_in_order(const Matrix& a, StoredPanels<Weight> b, int64_t columns,
 
 // One block of `a` by the rows of `b` from `k` on.
 inline void multiply_block(const Matrix& a, Panels b, int64_t k, Target out, bool cold = false) {
+  if (a.rows <= kFlatRows) {
+    return multiply_flat<float>(a, {b.data, b.rows}, k, a.columns, b.columns, out);
+  }
   for (int64_t j = 0; j < b.columns; j += kPanel) {
     const float* next = b.at(k, j + kPanel < b.columns ? j + kPanel : 0);
     multiply_panel(a, b.at(k, j), next, out.at(0, j), b.columns - j, cold && j == 0);

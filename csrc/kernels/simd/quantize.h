@@ -21,58 +21,75 @@ inline Magnitude magnitude_of(const float* row, int64_t depth) {
 }
 
 // Rounds a row to -127..127, writes it padded to `size` values, and returns its scale.
-template <uint32_t kOffset = 0>
 inline float quantize(const float* __restrict row, int64_t depth, int64_t size, Word* out) {
   const auto [most, poison] = magnitude_of(row, depth);
   const float inverse = 127 / most;
   int8_t* __restrict values = reinterpret_cast<int8_t*>(out);
-  for (int64_t k = 0; k < depth; ++k) values[k] = nearest(row[k] * inverse) + kOffset;
+  for (int64_t k = 0; k < depth; ++k) values[k] = nearest(row[k] * inverse);
   for (int64_t k = depth; k < size; ++k) values[k] = 0;
   return most / 127 + poison;
 }
 
-// Writes the sum of `size` values, times `factor`, as an int32.
-inline void store_sum(const Word* words, int64_t size, Word* out, int32_t factor = 1) {
+// The sum of the signed bytes at the places in their words where `kPlaces` is not zero.
+template <uint32_t kPlaces = ~0u>
+int32_t sum_of_bytes(const Word* words, int64_t count) {
   int32_t total = 0;
-  for (int64_t k = 0; k < size; ++k) total += reinterpret_cast<const int8_t*>(words)[k];
-  total *= factor;
-  std::memcpy(out, &total, sizeof(total));
+  for (int64_t k = 0; k < count; ++k) {
+    const uint32_t word = bits_of(words + k);
+    COVER_FAST_UNROLL
+    for (int shift = 0; shift < 32; shift += 8) {
+      if (kPlaces >> shift & 0xff) total += int32_t(word << (24 - shift)) >> 24;
+    }
+  }
+  return total;
 }
 
 // Fetches weights that will soon be read, a little for each word that a tile reads.
-template <int kWidth>
 struct Fetcher {
-  static constexpr int kLines = ceil_div(kWidth, kLine);
+  static constexpr int kLines = ceil_div(kPanel, kLine);
   const char* next;
   int64_t stride;  // in bytes
 
-  [[gnu::always_inline]] void operator()() {
+  // For a tile of so many panels, which lie `across` words apart.
+  template <int kRows, int kPanels>
+  [[gnu::always_inline]] void some(int64_t across) {
     COVER_FAST_UNROLL
-    for (int i = 0; i < kLines; ++i, next += stride) __builtin_prefetch(next, 0, 2);
+    for (int i = 0; i < kLines; ++i, next += stride) {
+      COVER_FAST_UNROLL
+      for (int p = 0; p < kPanels; ++p) {
+        __builtin_prefetch(next + p * across * sizeof(Word), 0, kFetchLevel<kRows>);
+      }
+    }
   }
 };
 
-// Calls tile(row, height, column, panel, fetcher) for tiles of up to six rows by one panel. Inputs
-// stay in L2 and a panel in L1 or L2, while the weights pass once for each band of rows.
-template <int kWidth, class Tile>
-inline void for_each_product_tile(int64_t rows, int64_t input_words, const Word* panels,
+// Calls tile(row, height, column, panels, fetcher). Inputs stay in L2 and a panel in L1 or L2,
+// while the weights pass once for each band of rows.
+template <class Tile>
+inline void for_each_product_tile(int64_t rows, int64_t input_words, const Word* weights,
                                   int64_t weight_words, int64_t columns, const Tile& tile) {
-  constexpr int64_t kRows = 6, kBandWords = 48 * 1024, kPage = 1024;
-  constexpr int kLines = Fetcher<kWidth>::kLines;
-  const int64_t height = round_up(ceil_div(rows, ceil_div(rows * input_words, kBandWords)), kRows);
+  constexpr int64_t kBandWords = 48 * 1024, kLines = Fetcher::kLines;
+  const auto fetcher = [](const void* next, int64_t tiles) {
+    return Fetcher{static_cast<const char*>(next), ceil_div(kPanel * sizeof(Word), tiles * kLines)};
+  };
+  if (rows <= kFlatRows) {
+    return for_each_flat_tile(rows, columns, [&](auto height, int64_t j, auto panels) {
+      tile(0, height, j, panels, fetcher(page_after(weights + j * weight_words, panels), 1));
+    });
+  }
+  const int64_t bands = ceil_div(rows * input_words, kBandWords);
+  const int64_t height = round_up(ceil_div(rows, bands), kTileRows);
   for (int64_t first = 0; first < rows; first += height) {
-    const int64_t last = std::min(rows, first + height), tiles = ceil_div(last - first, kRows);
-    // A lone tile stays a page ahead of itself. Several each fetch a part of the next panel.
-    const int64_t ahead = tiles == 1 ? kPage : kWidth * weight_words;
-    const int64_t stride = ceil_div(kWidth * sizeof(Word), tiles * kLines);
-    for (int64_t j = 0; j < columns; j += kWidth) {
-      const Word* panel = panels + j * weight_words;
-      Fetcher<kWidth> fetcher{reinterpret_cast<const char*>(panel + ahead), stride};
-      const auto run = [&](int64_t i, auto size) {
-        tile(i, size, j, panel, fetcher);
-        fetcher.next += stride * kLines * weight_words;
-      };
-      for_each_tile<kRows>(last, run, first);
+    const int64_t last = std::min(rows, first + height), tiles = ceil_div(last - first, kTileRows);
+    for (int64_t j = 0; j < columns; j += kPanel) {
+      // A lone tile stays a page ahead of itself. Several each fetch a part of the next panel.
+      const Word* panel = weights + j * weight_words;
+      const void* next = tiles == 1 ? page_after(panel) : panel + kPanel * weight_words;
+      Fetcher fetch = fetcher(next, tiles);
+      for_each_row_tile(first, last, [&](int64_t i, auto size) {
+        tile(i, size, j, std::integral_constant<int, 1>{}, fetch);
+        fetch.next += fetch.stride * kLines * weight_words;
+      });
     }
   }
 }

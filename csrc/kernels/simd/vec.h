@@ -88,17 +88,21 @@ inline Vec zip(Vec a, Vec b, std::integer_sequence<int, kIndex...>) {
 #endif
 }
 
+template <int kFirst>
+inline Vec zip(Vec a, Vec b) {
+  return zip<kFirst>(a, b, std::make_integer_sequence<int, kLanes>{});
+}
+
 // A perfect shuffle of the rows, log2(kLanes) times over.
 [[gnu::always_inline]] inline void transpose(Vec (&rows)[kLanes]) {
   constexpr int kHalf = kLanes / 2;
-  constexpr auto kAll = std::make_integer_sequence<int, kLanes>{};
   COVER_FAST_UNROLL
   for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
     Vec zipped[kLanes];
     COVER_FAST_UNROLL
     for (int i = 0; i < kHalf; ++i) {
-      zipped[2 * i] = zip<0>(rows[i], rows[i + kHalf], kAll);
-      zipped[2 * i + 1] = zip<kHalf>(rows[i], rows[i + kHalf], kAll);
+      zipped[2 * i] = zip<0>(rows[i], rows[i + kHalf]);
+      zipped[2 * i + 1] = zip<kHalf>(rows[i], rows[i + kHalf]);
     }
     COVER_FAST_UNROLL
     for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
@@ -120,8 +124,7 @@ inline float sum(Vec x) {
 
 // The sums of four vectors, for little more than the price of one.
 [[gnu::always_inline]] inline Quad sum_each(const Vec (&x)[4]) {
-  constexpr auto kAll = std::make_integer_sequence<int, kLanes>{};
-  const auto halve = [&](Vec a, Vec b) { return zip<0>(a, b, kAll) + zip<kLanes / 2>(a, b, kAll); };
+  const auto halve = [&](Vec a, Vec b) { return zip<0>(a, b) + zip<kLanes / 2>(a, b); };
   return fold(halve(halve(x[0], x[2]), halve(x[1], x[3])));
 }
 
@@ -145,6 +148,22 @@ inline uint32_t bits_of(const float* word) {
   uint32_t bits;
   std::memcpy(&bits, word, sizeof(bits));
   return bits;
+}
+
+inline void store_bits(float* word, uint32_t bits) { std::memcpy(word, &bits, sizeof(bits)); }
+
+// Makes the compiler compute `x` here, and forget its value. Otherwise GCC takes all the products
+// of a tile first, and has no registers left for their sums.
+template <class Vector>
+[[gnu::always_inline]] inline Vector in_register(Vector x) {
+#if defined(__x86_64__) && !defined(COVER_FAST_EMULATED)
+  asm volatile("" : "+v"(x));
+#elif defined(__aarch64__)
+  asm volatile("" : "+w"(x));
+#else
+  asm volatile("" : "+m"(x));
+#endif
+  return x;
 }
 
 // The nearest integer to x, in the lowest bits.
