@@ -5,8 +5,10 @@ import gc
 import pytest
 import torch
 from report import Report, Row
+from workload import everyday_sentences
 
 from cover_fast import ModelConfig, Seq2Seq, use_backend
+from cover_fast.corpus.lines import read_lines
 from cover_fast.experiments.timing import Timing, seconds
 
 REPORT = pytest.StashKey[Report]()
@@ -49,6 +51,14 @@ def _kernels_or_nothing(report):
 def paper_model():
     torch.manual_seed(0)
     return Seq2Seq(ModelConfig.preset("cover")).eval()
+
+
+@pytest.fixture(scope="session")
+def lines(pytestconfig):
+    path = pytestconfig.getoption("--text", None)
+    lines = list(read_lines(path)) if path else everyday_sentences()
+    assert len(lines) >= 4, "--text needs at least 4 lines"
+    return lines
 
 
 @pytest.fixture

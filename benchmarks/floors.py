@@ -1,7 +1,7 @@
 """The least time in which this machine could take the matrix products of some work.
 
 A stage's floor is the larger of its bytes over the bandwidth and its operations over the peak rate.
-Each ceiling is the best that either torch or one of our own products reaches, in this run.
+Both ceilings are measured in this run, by bare loops of loads and of multiplications.
 """
 
 import functools
@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from cover_fast import ModelConfig, _engine
@@ -21,7 +22,7 @@ from cover_fast.experiments.paper import (
 )
 from cover_fast.experiments.timing import Work, seconds
 
-_DEPTH, _BEYOND_CACHES = 1024, 256_000_000
+_BEYOND_CACHES, _ROUNDS = 256_000_000, 500_000
 # Of a weight, with its share of a scale.
 _BYTES = {"float32": 4, "float16": 2, "int8": 1, "int4": 0.5 + 4 / 128}
 
@@ -32,32 +33,25 @@ class Stage(NamedTuple):
     times: int  # one after the other, so that the weights stay in a cache if they fit
 
 
-def _least(*works: Work) -> float:
-    return min(seconds(work) for work in works for _ in range(8))
+def _least(work: Work) -> float:
+    return min(seconds(work) for _ in range(12))
 
 
 @functools.cache
 def bandwidth(size: int) -> float:
     """Bytes a second, reading `size` bytes over and over."""
-    weights, x = torch.ones(size // 4 // _DEPTH, _DEPTH), torch.ones(1, _DEPTH).numpy()
-    layer = _engine.Linear(weights.numpy(), None, "float32")
-    repeats = max(1, 32_000_000 // size)  # or a small size would measure the call
-    ours = _least(lambda: layer(x, torch.get_num_threads(), repeats)) / repeats
-    return weights.nbytes / min(ours, _least(weights.sum))
+    words = np.ones(size // 4, np.float32)
+    repeats = max(1, 64_000_000 // size)  # or a small size would measure the call
+    read = functools.partial(_engine.read_repeatedly, words, torch.get_num_threads(), repeats)
+    return repeats * words.nbytes / _least(read)
 
 
 @functools.cache
 def peak_rate(precision: str) -> float:
     """Operations a second, a multiplication and an addition being two."""
-    if precision == "float16":  # whose weights are widened before they are multiplied
-        return peak_rate("float32")
-    x, weights = torch.ones(192, _DEPTH), torch.ones(8192, _DEPTH)
-    layer, threads = _engine.Linear(weights.numpy(), None, precision), torch.get_num_threads()
-    a, b = (x, weights.T) if precision == "float32" else (x.char(), weights.char().T)
-    product = torch.mm if precision == "float32" else torch._int_mm
-    theirs, ours = _least(lambda: product(a, b)), _least(lambda: layer(x.numpy(), threads, 2)) / 2
-    rate = 2 * len(x) * weights.numel() / min(ours, theirs)
-    return max(rate, peak_rate("int8")) if precision == "int4" else rate
+    threads = torch.get_num_threads()
+    multiply = functools.partial(_engine.multiply_in_registers, precision, threads, _ROUNDS)
+    return 2 * multiply() / _least(multiply)
 
 
 def _stages(config: ModelConfig, batch: int, listed: bool) -> Iterator[Stage]:

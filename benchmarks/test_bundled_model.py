@@ -7,7 +7,6 @@ import sys
 from functools import partial
 
 import memory
-import pytest
 from report import Row
 from workload import MODES
 
@@ -18,31 +17,6 @@ from cover_fast.experiments.timing import seconds
 SETTINGS = {mode: {"precision": p, "shortlist": listed} for mode, (p, listed) in MODES.items()}
 SETTINGS["fast=True"] = {"fast": True}
 PARTS, ALONE = 4, 40
-
-
-def everyday_sentences():
-    openings = ["", "I think ", "Nobody knows why ", "Tom told me yesterday that "]
-    subjects = ["she", "we", "my brother", "the children", "the old man next door"]
-    deeds = [
-        "left",
-        "bought a new car",
-        "didn't want to go to school",
-        "missed the last train to Boston",
-        "had to wait for the doctor for more than two hours",
-    ]
-    endings = [".", " again.", " last week.", ", but it was already too late."]
-    texts = [
-        f"{a}{b} {c}{d}" for a, b, c, d in itertools.product(openings, subjects, deeds, endings)
-    ]
-    return [text[0].upper() + text[1:] for text in random.Random(0).sample(texts, len(texts))]
-
-
-@pytest.fixture(scope="module")
-def lines(pytestconfig):
-    path = pytestconfig.getoption("--text", None)
-    lines = list(read_lines(path)) if path else everyday_sentences()
-    assert len(lines) >= PARTS, f"--text needs at least {PARTS} lines"
-    return lines
 
 
 def in_parts(translate, lines):

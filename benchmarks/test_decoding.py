@@ -11,7 +11,7 @@ from report import Row
 from stock import Stock
 from workload import MODES, engine_of, on_new_sentences, searching, sentences_in
 
-from cover_fast import Engine, save_model, store
+from cover_fast import Engine, _engine, save_model, store
 from cover_fast.experiments import paper
 from cover_fast.experiments.timing import seconds
 
@@ -83,7 +83,8 @@ def test_callers_that_share_an_engine(race, report, paper_model, engines, mode):
 
 
 def test_ceilings(report):
-    assert floors.peak_rate("int8") > floors.peak_rate("float32")
+    once, thrice = (_engine.multiply_in_registers("int8", n, 10) for n in (1, 3))
+    assert thrice == 3 * once > 0  # so a rate counts the work of every thread
     report.rows.append(Row("Ceilings", "this machine", notes=floors.ceilings()))
     report.captions["Ceilings"] = (
         "The speeds behind the floors: of reading so many megabytes over and over, and of products."

@@ -1,6 +1,7 @@
 """What the decoding benchmarks share: the engine's modes, and sentences that never repeat."""
 
 import itertools
+import random
 from collections.abc import Callable
 from typing import Any
 
@@ -40,6 +41,23 @@ def on_new_sentences(
     return lambda: [
         result for _ in range(calls) for result in search(list(itertools.islice(sources, batch)))
     ]
+
+
+def everyday_sentences() -> list[str]:
+    openings = ["", "I think ", "Nobody knows why ", "Tom told me yesterday that "]
+    subjects = ["she", "we", "my brother", "the children", "the old man next door"]
+    deeds = [
+        "left",
+        "bought a new car",
+        "didn't want to go to school",
+        "missed the last train to Boston",
+        "had to wait for the doctor for more than two hours",
+    ]
+    endings = [".", " again.", " last week.", ", but it was already too late."]
+    texts = [
+        f"{a}{b} {c}{d}" for a, b, c, d in itertools.product(openings, subjects, deeds, endings)
+    ]
+    return [text[0].upper() + text[1:] for text in random.Random(0).sample(texts, len(texts))]
 
 
 def sentences_in(batch: int) -> str:
