@@ -35,7 +35,6 @@ def accelerate(model: Model) -> Model:
             isinstance(module, LSTM) or has_own_forward(module)
         ):
             change_class(module, LSTM)
-            module.flatten_parameters()
     return model
 
 

@@ -5,6 +5,7 @@
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
+#include <algorithm>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
@@ -78,6 +79,21 @@ struct Placement {
 
 inline Placement cpu_floats() {
   return {torch::stable::Device(torch::headeronly::DeviceType::CPU), ScalarType::Float};
+}
+
+// Up to three axes on the CPU. It goes around torch's dispatcher, which would take as long as a
+// small layer's step.
+inline Tensor new_floats(Shape shape) {
+  int64_t strides[3], stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = stride;
+    stride *= std::max<int64_t>(shape[axis], 1);
+  }
+  AtenTensorHandle handle;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(shape.size(), shape.data(), strides,
+                                                  aoti_torch_dtype_float32(),
+                                                  aoti_torch_device_type_cpu(), 0, &handle));
+  return Tensor(handle);
 }
 
 template <class T>

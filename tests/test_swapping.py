@@ -37,7 +37,7 @@ class Doubling(nn.LSTM):
 def on_kernel(lstm):
     with KernelLog() as log:
         y, _ = lstm(X)
-    assert "cpu.lstm_layer" in log.seen
+    assert "cpu.recurrent_layer" in log.seen
     return y
 
 

@@ -9,8 +9,8 @@ from torch.nn.utils.rnn import PackedSequence
 from cover_fast.frozen.base import FrozenLayer
 from cover_fast.frozen.stack import run_stack
 from cover_fast.model.conv import Convolutions
-from cover_fast.ops.arguments import check_shape, check_state, integer_lengths
-from cover_fast.ops.lstm import State
+from cover_fast.ops.arguments import check_shape, integer_lengths
+from cover_fast.ops.cells import CELLS, State
 
 Lengths = Tensor | Sequence[int] | None
 
@@ -30,8 +30,7 @@ class FrozenLSTM(FrozenLayer):
     ) -> tuple[Any, State]:
         h = c = batch_sizes = ranks = None
         if hx is not None:
-            check_state(hx)
-            h, c = self._as_float32("hx", hx[0]), self._as_float32("hx", hx[1])
+            h, c = (self._as_float32("hx", x) for x in CELLS[0].states_of(hx))
         if isinstance(input, PackedSequence):
             if lengths is not None:
                 raise ValueError("lengths must be None for a PackedSequence, which has its own")

@@ -81,6 +81,8 @@ class Design(NamedTuple):
             self.kernel_size,
             ACTIVATIONS.index(self.activation),
             int(self.causal),
+            0,
+            0,
         )
 
 
@@ -97,6 +99,8 @@ class Layout(NamedTuple):
     kernel_size: int
     activation: int
     causal: int
+    cell: int
+    is_cell: int
 
 
 def run_stack(x: Tensor, h: Tensor | None, c: Tensor | None, *others: Any) -> tuple[Tensor, ...]:

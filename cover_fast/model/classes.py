@@ -7,9 +7,10 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from cover_fast.model.conv import ConvStack
+from cover_fast.model.encoder import CoveREncoder
 from cover_fast.model.lstm import LSTM
 
-_KNOWN = nn.LSTM, LSTM, ConvStack
+_KNOWN = nn.LSTM, LSTM, CoveREncoder, ConvStack
 
 
 def has_own_forward(layer: nn.Module) -> bool:

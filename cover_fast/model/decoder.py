@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +10,9 @@ from torch import Tensor, nn
 from cover_fast.config import ModelConfig
 from cover_fast.model.attention import AdditiveAttention
 from cover_fast.model.state import DecoderState, Memory
-from cover_fast.ops import recurrent
+from cover_fast.ops import fused_loss as fused
+from cover_fast.ops.cells import State
 from cover_fast.ops.dropout import dropped
-from cover_fast.ops.lstm import State
 from cover_fast.ops.reference import length_mask
 
 # From the memory, the first state, each step's input and target [B, T, 2], their lengths (sorted
@@ -106,16 +107,37 @@ class Decoder(BaseDecoder):
             is_last = mask & ~length_mask(lengths - 1, outputs.size(1))
             last = (outputs * is_last[..., None]).sum(dim=1, keepdim=True)
             return Memory(last, last, mask)
-        primitives = recurrent.primitives_for(attention.v, attention.backend)
+        primitives = fused.primitives_for(attention.v, attention.backend)
         if primitives is None:
             return Memory(outputs, attention.project(outputs), mask)
         values = outputs.to(attention.v.dtype)
-        keys = recurrent.linear(primitives, values, attention.key.weight, attention.key.bias)
+        keys = fused.linear(primitives, values, attention.key.weight, attention.key.bias)
         return Memory(values, keys, mask)
 
     def fused_loss(self, backend: str | None) -> FusedLoss | None:
         """The fused ops have this class's equations built in, so a subclass does not get them."""
         if type(self) is not Decoder:
             return None
-        primitives = recurrent.primitives_for(self.embedding.weight, backend)
-        return None if primitives is None else partial(recurrent.summed_loss, primitives, self)
+        primitives = fused.primitives_for(self.embedding.weight, backend)
+        return None if primitives is None else partial(self._summed_loss, primitives)
+
+    def _summed_loss(
+        self,
+        primitives: fused.Primitives,
+        memory: Memory,
+        state: State,
+        tokens: Tensor,
+        lengths: Tensor,
+        label_smoothing: float,
+    ) -> Tensor:
+        attention = None
+        if self.attention is not None:
+            weights = self.attention.query.weight, self.attention.v
+            attention = fused.Attention(*weights, memory.keys, memory.mask)
+        cells: list[Any] = list(self.cells)  # torch does not declare a cell's biases
+        layers = [fused.LstmWeights(x.weight_ih, x.weight_hh, x.bias_ih + x.bias_hh) for x in cells]
+        output = self.readout, self.output_matrix, self.output_bias
+        parts = fused.DecoderParts(self.embed, layers, attention, *output, self.dropout)
+        return fused.summed_loss(
+            primitives, parts, memory.values, state, tokens, lengths, label_smoothing
+        )

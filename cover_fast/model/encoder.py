@@ -7,7 +7,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from cover_fast.model.conv import Convolutions, describe
+from cover_fast.model.exporting import listed_pair
 from cover_fast.model.lstm import LSTM
+from cover_fast.model.recurrent import Input, Lengths
+from cover_fast.ops.cells import State
+from cover_fast.ops.packing import Packing
 
 # The arguments of `nn.LSTM`, which it keeps as attributes.
 _OPTIONS = (
@@ -87,7 +91,7 @@ class CoveREncoder(LSTM):
             raise TypeError(f"lstm must be an nn.LSTM, got {type(lstm).__name__}")
         if isinstance(lstm, CoveREncoder) and len(lstm.convs):
             raise ValueError("lstm already has convolutions, which the copy would lose")
-        like = next(lstm.parameters())
+        like: Any = lstm.weight_hh_l0
         encoder = cls(
             **{name: getattr(lstm, name) for name in _OPTIONS},
             device=like.device,
@@ -117,27 +121,48 @@ class CoveREncoder(LSTM):
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, {describe(self.activation, self.causal)}"
 
-    def _top_rows(self, rows: Tensor, lengths: Tensor) -> Tensor:
-        return self.convs.on_rows(rows, lengths, self.activation, self.causal)
+    def forward(
+        self, input: Input, hx: State | None = None, lengths: Lengths = None
+    ) -> tuple[Any, State]:
+        """Takes and returns what `cover_fast.LSTM` does."""
+        input, states, lengths = self._checked(input, hx, lengths)
+        if self._has_kernel(input):  # and then the convolutions take its packed rows too
+            batch = Packing(input, lengths, self.batch_first)
+            rows, (h, c) = self._on_rows(batch, states, on_kernel=True)
+            rows = self.convs.on_rows(rows, batch.lengths, self.activation, self.causal)
+            output = batch.unpack(rows)
+            return output.contiguous() if isinstance(output, Tensor) else output, (h, c)
+        output, state = super().forward(input, states, lengths)
+        if isinstance(output, PackedSequence):
+            return self._convolve_packed(output), state
+        return self._convolve_padded(output, lengths), state
 
-    def _top_padded(self, output: Tensor, lengths: Tensor | None) -> Tensor:
-        return self.convs(output, lengths, self.activation, self.causal)
+    def _convolve_padded(self, output: Tensor, lengths: Tensor | None) -> Tensor:
+        y = self.convs(self._as_batch(output), lengths, self.activation, self.causal)
+        return self._as_given(y, output).contiguous()
 
-    def _top_packed(self, output: PackedSequence) -> PackedSequence:
+    def _convolve_packed(self, output: PackedSequence) -> PackedSequence:
         if len(self.convs) == 0:
             return output
         in_sorted_order = PackedSequence(output.data, output.batch_sizes, None, None)
-        padded, lengths = pad_packed_sequence(in_sorted_order, batch_first=True)
-        rows, batch_sizes, _, _ = pack_padded_sequence(
-            self._top_padded(padded, lengths), lengths, batch_first=True
-        )
+        x, lengths = pad_packed_sequence(in_sorted_order, batch_first=True)
+        y = self.convs(x, lengths, self.activation, self.causal)
+        rows, batch_sizes, _, _ = pack_padded_sequence(y, lengths, batch_first=True)
         return PackedSequence(rows, batch_sizes, output.sorted_indices, output.unsorted_indices)
 
-    def _laid_out(self, output: Tensor) -> Tensor:
-        return output.contiguous()
+    def _scripted_padded(
+        self, input: Tensor, hx: State | None = None, lengths: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        output, last = self._graph_on_padded(input, listed_pair(hx), lengths)
+        if lengths is not None:
+            lengths = lengths.reshape(-1).to(input.device)
+        return self._convolve_padded(output, lengths), (last[0], last[1])
 
-    def _pinned_backend(self) -> str | None:
-        return self.convs.backend
+    def _scripted_packed(
+        self, input: PackedSequence, hx: State | None = None
+    ) -> tuple[PackedSequence, State]:
+        output, last = self._graph_on_packed(input, listed_pair(hx))
+        return self._convolve_packed(output), (last[0], last[1])
 
 
 def convolutions_for(
@@ -148,7 +173,7 @@ def convolutions_for(
         raise ValueError(
             "causal=True needs bidirectional=False: the reverse LSTM sees later inputs"
         )
-    like = next(lstm.parameters())
+    like: Any = lstm.weight_hh_l0
     return Convolutions.build(
         _output_size(lstm), layers, kernel_size, activation, device=like.device, dtype=like.dtype
     )

@@ -7,7 +7,7 @@ from cover_fast.config import ModelConfig
 from cover_fast.model.attention import AdditiveAttention
 from cover_fast.model.decoder import BaseDecoder
 from cover_fast.model.state import DecoderState, Memory
-from cover_fast.ops.lstm import State
+from cover_fast.ops.cells import State
 from cover_fast.ops.reference import length_mask
 
 

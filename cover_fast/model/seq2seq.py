@@ -15,8 +15,8 @@ from cover_fast.model.encoder import CoveREncoder
 from cover_fast.model.luong import LuongDecoder
 from cover_fast.model.state import DecoderState, Memory
 from cover_fast.ops.arguments import check_shape
+from cover_fast.ops.cells import State
 from cover_fast.ops.dropout import dropped
-from cover_fast.ops.lstm import State
 
 DECODERS: dict[str, type[BaseDecoder]] = {"bahdanau": Decoder, "luong": LuongDecoder}
 

@@ -29,11 +29,6 @@ def check_mask(mask: Tensor, memory: Tensor) -> None:
         raise ValueError(f"mask must be on {memory.device}, got {mask.device}")
 
 
-def check_state(hx: tuple[Tensor, Tensor]) -> None:
-    if len(hx) != 2 or not (isinstance(hx[0], Tensor) and isinstance(hx[1], Tensor)):
-        raise TypeError(f"hx must be a pair of tensors (h_0, c_0), got {type(hx).__name__}")
-
-
 def check_one_device(*tensors: Tensor | None) -> None:
     """For fake-tensor rules, which a meta tensor among real ones reaches in a kernel's place."""
     devices = sorted({str(tensor.device) for tensor in tensors if tensor is not None})

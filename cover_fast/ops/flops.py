@@ -33,13 +33,13 @@ def additive_attention_backward(*arguments: Any, **_: Any) -> int:
     return (1 if query_only else 2) * additive_attention(*arguments[3:])
 
 
-def lstm_layer(x: Any, *others: Any, **_: Any) -> int:
+def recurrent_layer(x: Any, *others: Any, **_: Any) -> int:
     weight_ih, weight_hh = others[3:5]
     return 2 * x[0] * (prod(weight_ih) + prod(weight_hh))
 
 
-def lstm_layer_backward(*arguments: Any, **_: Any) -> int:
-    x, _lengths, _h_0, weight_ih, weight_hh, _reverse, for_x, for_weights, _ = arguments[5:]
+def recurrent_layer_backward(*arguments: Any, **_: Any) -> int:
+    x, _lengths, _h_0, weight_ih, weight_hh, _cell, _reverse, for_x, for_weights, _ = arguments[4:]
     weights = (for_x + for_weights) * prod(weight_ih) + (1 + for_weights) * prod(weight_hh)
     return 2 * x[0] * weights
 
@@ -60,8 +60,8 @@ _FORMULAS = {
     "conv_layer_backward": conv_layer_backward,
     "additive_attention": additive_attention,
     "additive_attention_backward": additive_attention_backward,
-    "lstm_layer": lstm_layer,
-    "lstm_layer_backward": lstm_layer_backward,
+    "recurrent_layer": recurrent_layer,
+    "recurrent_layer_backward": recurrent_layer_backward,
     "decoder_steps": decoder_steps,
     "decoder_steps_backward": decoder_steps,
     "matmul": matmul,

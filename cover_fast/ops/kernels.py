@@ -19,7 +19,7 @@ from cover_fast.ops.tracing import is_exporting, is_transforming, untraced
 KERNELS: dict[str, dict[str, tuple[Library, ...]]] = {
     "conv_layer": {"cpu": (CPU,), "cuda": (TRITON, CUDA)},
     "additive_attention": {"cpu": (CPU,), "cuda": (CUDA, TRITON)},
-    "lstm_layer": {"cpu": (CPU,)},
+    "recurrent_layer": {"cpu": (CPU,)},
     "lstm_cell": {"cpu": (CPU,), "cuda": (CUDA,)},
     "step_linear": {"cuda": (TRITON,)},
     "step_lstm": {"cuda": (TRITON,)},

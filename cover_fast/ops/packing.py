@@ -1,4 +1,4 @@
-"""Batches as packed rows, the form in which the encoder's CPU kernels take them.
+"""Batches as packed rows, the form in which a recurrent layer takes them.
 
 The layout is that of a `PackedSequence`: sentences stand longest first, and the rows hold the first
 token of each, then the second of each that has one, and so on. Here a sentence may be empty.
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from cover_fast.ops.arguments import checked_lengths
+from cover_fast.ops.devices import sent_to
 
 
 def present(lengths: Tensor) -> Tensor:
@@ -20,7 +21,7 @@ def present(lengths: Tensor) -> Tensor:
 
 
 class Packing:
-    """Packs any input of an `nn.LSTM`, and gives results back in the input's own form.
+    """Packs any input of a recurrent layer, and gives results back in the input's own form.
 
     Attributes:
         rows: [N, C], the input's tokens.
@@ -55,10 +56,11 @@ class Packing:
         if lengths is None or self.lengths.tolist() == [steps] * batch:
             self.rows = by_step.flatten(0, -2)
             return
-        self.lengths, self._order = self.lengths.sort(descending=True, stable=True)
+        self.lengths, order = self.lengths.sort(descending=True, stable=True)
         step, rank = present(self.lengths).nonzero(as_tuple=True)
-        sentence = self._order[rank]
-        self._places = sentence * steps + step if self._batch_first else step * batch + sentence
+        sentence = order[rank]
+        places = sentence * steps + step if self._batch_first else step * batch + sentence
+        self._order, self._places = sent_to(input.device, order), sent_to(input.device, places)
         self.rows = input.flatten(0, -2).index_select(0, self._places)
 
     def unpack(self, rows: Tensor) -> Any:

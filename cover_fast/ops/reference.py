@@ -1,12 +1,14 @@
 """The definition of each op, in plain PyTorch: any device, any dtype, any order of derivative."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+Step = Callable[[Tensor, Tensor, Sequence[Tensor]], list[Tensor]]
 
 
 def activate(x: Tensor, activation: str) -> Tensor:
@@ -27,6 +29,11 @@ def length_mask(lengths: Tensor, steps: int) -> Tensor:
 def keep(x: Tensor, mask: Tensor | None) -> Tensor:
     """`x` [B, T, C] with zeros, whatever stood there, where `mask` [B, T] is false."""
     return x if mask is None else x.masked_fill(~mask[..., None], 0)
+
+
+def steps_at(x: Tensor, steps: Tensor) -> Tensor:
+    """From `x` [B, T, C], the `steps` [B, N] of each sentence."""
+    return x.gather(1, steps[:, :, None].expand(-1, -1, x.size(2)))
 
 
 def conv_layer(
@@ -72,31 +79,37 @@ def additive_attention(
     return weights @ keep(values, mask), weights
 
 
-def lstm_layer(
+def lstm_step(of_input: Tensor, of_h: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    """The next `h` and `c`, from the products of the input and of `h` with their biases."""
+    entry, forget, candidate, output = (of_input + of_h).chunk(4, 1)
+    c = forget.sigmoid() * states[1] + entry.sigmoid() * candidate.tanh()
+    return [output.sigmoid() * c.tanh(), c]
+
+
+def recurrent_layer(
+    step: Step,
     x: Tensor,
     sizes: Sequence[int],
-    h: Tensor,
-    c: Tensor,
+    states: Sequence[Tensor],
     weight_ih: Tensor,
     weight_hh: Tensor,
     bias_ih: Tensor | None = None,
     bias_hh: Tensor | None = None,
     *,
     reverse: bool = False,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """One direction's outputs, and its last `h` and `c`. Step t has `sizes[t]` of the rows `x`."""
+) -> tuple[Tensor, ...]:
+    """One direction's outputs, and then its last states. Step t has `sizes[t]` of the rows `x`."""
     # A first step of no rows keeps the results attached to the inputs when there is no other.
     steps = F.linear(x, weight_ih, bias_ih).split([0, *sizes])
     way = -1 if reverse else 1
     outputs = []
-    for sums in steps[::way]:
-        n = len(sums)
-        entry, forget, candidate, output = (sums + F.linear(h[:n], weight_hh, bias_hh)).chunk(4, 1)
-        cell = forget.sigmoid() * c[:n] + entry.sigmoid() * candidate.tanh()
-        outputs.append(output.sigmoid() * cell.tanh())
-        h = torch.cat([outputs[-1], h[n:]])
-        c = torch.cat([cell, c[n:]])
-    return torch.cat(outputs[::way]), h, c
+    for of_input in steps[::way]:
+        n = len(of_input)
+        running = [state[:n] for state in states]
+        running = step(of_input, F.linear(running[0], weight_hh, bias_hh), running)
+        outputs.append(running[0])
+        states = [torch.cat([new, old[n:]]) for new, old in zip(running, states, strict=True)]
+    return torch.cat(outputs[::way]), *states
 
 
 def cross_entropy(sums: Tensor, bias: Tensor, target: Tensor, smoothing: float) -> Tensor:

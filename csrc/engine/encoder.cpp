@@ -19,15 +19,26 @@ Affine input_weights(const Config& c, const Weights& weights, int64_t layer, int
 // The first layer's, for all directions, in the order in which the stack reads their sums.
 Affine first_input_weights(const Config& c, const Weights& weights) {
   const auto of = [&](int64_t direction) {
-    return by_block(input_weights(c, weights, 0, direction));
+    return by_group(input_weights(c, weights, 0, direction), 4);
   };
   return c.directions == 1 ? of(0) : stacked(of(0), of(1));
 }
 
+Affine matrix_of_stack(const Config& c, const Weights& weights, int64_t index) {
+  if (const int64_t conv = index - 2 * c.encoder_layers * c.directions; conv >= 0) {
+    return weights.linear("encoder.convs." + std::to_string(conv), c.memory(), c.memory() * c.taps);
+  }
+  const int64_t layer = index / 2 / c.directions, direction = index / 2 % c.directions;
+  if (index % 2 == 0) return input_weights(c, weights, layer, direction);
+  const std::string name = "encoder.weight_hh" + suffix(layer, direction);
+  return weights.matrix(name, 4 * c.encoder_size, c.encoder_size);
+}
+
 StackShape shape_of(const Config& c) {
   StackShape shape{};
+  shape.cell = kLstm;
   shape.size = c.encoder_size;
-  shape.lstm_layers = c.encoder_layers;
+  shape.recurrent_layers = c.encoder_layers;
   shape.directions = c.directions;
   shape.conv_layers = c.conv_layers;
   shape.taps = c.taps;
@@ -60,18 +71,7 @@ Encoder::Encoder(const Config& c, const Weights& weights, Arithmetic arithmetic)
                packed_ = Array<Word>(words, Pages::kHuge);
                return packed_.data();
              }) {
-  int64_t matrix = 0;
-  for (int64_t layer = 0; layer < c.encoder_layers; ++layer) {
-    for (int64_t direction = 0; direction < c.directions; ++direction, matrix += 2) {
-      if (layer) stack_.pack(matrix, input_weights(c, weights, layer, direction));
-      const std::string name = "encoder.weight_hh" + suffix(layer, direction);
-      stack_.pack(matrix + 1, weights.matrix(name, 4 * c.encoder_size, c.encoder_size));
-    }
-  }
-  for (int64_t i = 0; i < c.conv_layers; ++i, ++matrix) {
-    const std::string name = "encoder.convs." + std::to_string(i);
-    stack_.pack(matrix, weights.linear(name, c.memory(), c.memory() * c.taps));
-  }
+  stack_.pack([&](int64_t index) { return matrix_of_stack(c, weights, index); });
   if (c.bridge) {
     const Products& products = arithmetic.products;
     const int64_t from = c.encoder_layers * c.memory(), to = c.decoder_layers * c.hidden;
@@ -96,6 +96,7 @@ Encoded Encoder::operator()(const std::vector<const Ids*>& sources, const Poll& 
   out.memory = Table<float>(sequences.rows, config_.memory(), Pages::kHuge);
   out.h = Table<float>(out.sentences(), state_size);
   out.c = Table<float>(out.sentences(), state_size);
+  std::fill_n(out.h[0], out.sentences() * state_size, 0);
   std::fill_n(out.c[0], out.sentences() * state_size, 0);
 
   const InputSums input_sums = [&](int64_t position) { return gates[position]; };

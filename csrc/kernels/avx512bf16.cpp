@@ -5,7 +5,6 @@
 #include "kernels/target.h"
 
 #if defined(COVER_FAST_AVX512_BF16)
-#include <immintrin.h>
 #define COVER_FAST_ISA avx512bf16
 #define COVER_FAST_LANES 16
 #define COVER_FAST_OWN_PRODUCT

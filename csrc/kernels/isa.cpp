@@ -39,8 +39,8 @@ std::atomic<const Isa*> selected{nullptr};
 }  // namespace
 
 const Products& Isa::products(Precision precision) const {
-  const Products* all[] = {&kernels->float32, &kernels->float16, &quantized->int8, &quantized->int4,
-                           &quantized->int16};
+  const Products* all[] = {&kernels->float32, &kernels->float16, &quantized->int8,
+                           &quantized->int4,  &quantized->int16, &quantized->mixed};
   return *all[int(precision)];
 }
 

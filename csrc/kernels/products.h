@@ -48,12 +48,23 @@ struct Products {
   void (*widen)(const Word* weights, int64_t depth, Word* out) = nullptr;
 };
 
+// Products of float matrices that change from call to call, as they do in training.
+struct DenseProducts {
+  int64_t per_word;  // how many numbers along the depth are packed into a word
+  void (*matmul)(const Matrix& a, const Matrix& b, Target);
+  // `packed` holds ceil_div(b.rows, per_word) * round_up(b.columns, kWidestPanel) words, for this
+  // table's use alone.
+  void (*pack)(const Matrix& b, Word* packed);
+  void (*matmul_packed)(const Matrix& a, const Word* packed, int64_t columns, Target);
+};
+
 // This many 4-bit weights of a row share a scale.
 constexpr int64_t kInt4Group = 128;
 
 // Every instruction set computes the same integer sums.
 struct QuantizedProducts {
   Products int8, int4, int16;
+  Products mixed;  // int8 weights and int16 inputs
 };
 namespace avx512vnni {
 extern const QuantizedProducts kQuantized;

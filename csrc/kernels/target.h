@@ -14,8 +14,13 @@
 #include <utility>
 #include <vector>
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
 #include "kernels/kernels.h"
 #include "kernels/runtime.h"
+#include "kernels/sharing.h"
 
 #define COVER_FAST_PRAGMA(text) _Pragma(#text)
 #define COVER_FAST_UNROLL COVER_FAST_PRAGMA(GCC unroll 16)

@@ -3,23 +3,45 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/sharing.h"
+
 namespace cover_fast::cpu {
 namespace {
 
 // The input's product is taken for about this many rows at once: enough to repay reading its
 // weights, and few enough for the sums to stay in the cache. Memory does not grow with the length.
 constexpr int64_t kChunkRows = 96;
-// Weights of up to this many words stay in one core's cache from step to step.
-constexpr int64_t kCachedWords = 3 << 16;
-// Those of up to this many stay in the cache that the cores share.
-constexpr int64_t kSharedWords = 1 << 20;
 // Up to this many rows, a product's time goes into reading its weights.
 constexpr int64_t kFewRows = 12;
 // A step that costs less than this is not worth a barrier.
 constexpr int64_t kSmallStep = 1 << 16;
 
+// One scale for a row of int8 drops more of its small values the larger its largest is. So for a
+// row that `is_large`, what the rounding has dropped takes a product of its own.
+void add_fine_part(const Packed& weights, const float* row, int64_t begin, int64_t end,
+                   float* sums) {
+  const int64_t depth = weights.depth, words = weights.input_words();
+  if (!weights.products->input_levels || !is_large(row, depth)) return;
+  float most = 0;
+  for (int64_t k = 0; k < depth; ++k) most = std::max(most, std::abs(row[k]));
+  const float inverse = weights.products->input_levels / most;
+  const Scratch fine(depth), inputs(2 * words), products(2 * weights.outputs);
+  for (int64_t k = 0; k < depth; ++k) {
+    fine.data()[k] = row[k] - std::nearbyint(double(row[k]) * inverse) / inverse;
+  }
+  weights.products->encode_input(fine.data(), depth, inputs.data());
+  // A row of zeros gives the bias, which the sums have already.
+  std::fill_n(fine.data(), depth, 0);
+  weights.products->encode_input(fine.data(), depth, inputs.data() + words);
+  weights.multiply(inputs.data(), 2, begin, end, {products.data(), weights.outputs});
+  const float *with_bias = products.data(), *bias = with_bias + weights.outputs;
+  for (int64_t j = begin * kWidestPanel; j < std::min(end * kWidestPanel, weights.outputs); ++j) {
+    sums[j] += with_bias[j] - bias[j];
+  }
+}
+
 // Some sequences on their way through one direction. Whatever threads the caller has left share the
-// blocks of each step, and each keeps its own from step to step.
+// units of each step, and each keeps its own from step to step.
 class Pass {
  public:
   // `members` stand longest first, so those that still run are always the first.
@@ -28,10 +50,14 @@ class Pass {
         direction_(direction),
         input_(layer.directions[direction].input),
         hidden_(layer.directions[direction].hidden),
+        hidden_bias_(layer.directions[direction].hidden_bias),
         states_(layer.directions[direction].states),
         members_(std::move(members)),
         size_(hidden_.depth),
-        stride_(hidden_.outputs + kWidestVector) {}
+        order_{layer.cell.shape.gates, size_},
+        stride_(round_up(hidden_.outputs, kWidestVector) + kWidestVector),
+        hidden_sums_(hidden_bias_ ? members_.size() * stride_ : 0),
+        encoded_(std::min(thread_count(), order_.groups()) == 1 ? encoded_words() : 0) {}
 
   void run() const {
     const int64_t most_rows = std::max<int64_t>(kChunkRows, members_.size());
@@ -46,8 +72,9 @@ class Pass {
       float* next = sums.data();
       for (int64_t step = first; step < last; ++step) {
         layer_.poll();
-        advance(step, next);
-        next += running(step) * stride_;
+        const int64_t count = running(step);
+        advance(step, count, next);
+        next += count * stride_;
       }
     }
     for (int64_t i = 0, count = running(0); i < count; ++i) {
@@ -74,6 +101,12 @@ class Pass {
 
   float* state(float* all, int64_t i) const { return all + members_[i] * states_.stride; }
 
+  const float* previous_h(int64_t i, int64_t step) const {
+    return step ? output(i, step - 1) : state(states_.h, i);
+  }
+
+  int64_t encoded_words() const { return members_.size() * hidden_.input_words(); }
+
   // Starts the sums of these rows with the input's part.
   void add_inputs(const std::vector<int64_t>& rows, float* sums) const {
     const int64_t count = rows.size(), gates = hidden_.outputs;
@@ -81,7 +114,7 @@ class Pass {
       parallel_for(hidden_.blocks(), count * kWidestPanel, [&](int64_t begin, int64_t end) {
         for (int64_t i = 0; i < count; ++i) {
           const float* given = layer_.given_sums(rows[i]) + direction_ * gates;
-          std::copy(given + begin * kWidestPanel, given + end * kWidestPanel,
+          std::copy(given + begin * kWidestPanel, given + std::min(end * kWidestPanel, gates),
                     sums + i * stride_ + begin * kWidestPanel);
         }
       });
@@ -102,100 +135,90 @@ class Pass {
     });
     parallel_for(input_.blocks(), input_.block_cost(count), [&](int64_t begin, int64_t end) {
       input_.multiply(inputs.data(), count, begin, end, {sums, stride_});
+      for (int64_t i = 0; states_.large && i < count; ++i) {
+        add_fine_part(input_, layer_.x + rows[i] * depth, begin, end, sums + i * stride_);
+      }
     });
   }
 
-  void advance(int64_t step, float* sums) const {
-    const int64_t count = running(step);
-    parallel_for(hidden_.blocks(), hidden_.block_cost(count), [&](int64_t begin, int64_t end) {
-      if (step > 0 || !states_.zero) add_hidden(step, count, begin, end, sums);
-      const int64_t unit = begin * kUnits, units = std::min(end * kUnits, size_) - unit;
+  void advance(int64_t step, int64_t count, float* sums) const {
+    const int64_t group_blocks = order_.group_columns() / kWidestPanel;
+    const auto take = [&](int64_t begin, int64_t end, Word* encoded) {
+      const int64_t unit = begin * order_.group_units(), column = unit * order_.gates;
+      const int64_t units = std::min(end * order_.group_units(), size_) - unit;
+      float* hidden = hidden_bias_ ? hidden_sums_.data() : sums;
+      for (int64_t i = 0; hidden_bias_ && i < count; ++i) {
+        std::copy_n(hidden_bias_ + column, units * order_.gates, hidden + i * stride_ + column);
+      }
+      if (step > 0 || !states_.zero) {
+        const int64_t last_block = std::min(end * group_blocks, hidden_.blocks());
+        add_hidden(step, count, begin * group_blocks, last_block, encoded, hidden);
+      }
       for (int64_t i = 0; i < count; ++i) {
-        layer_.kernels.advance_blocks(sums + i * stride_ + begin * kWidestPanel, units,
-                                      state(states_.c, i) + unit, output(i, step) + unit);
+        const int64_t at = i * stride_ + column;
+        float* c = states_.c ? state(states_.c, i) + unit : nullptr;
+        layer_.cell.advance(
+            {units, sums + at, hidden + at, previous_h(i, step) + unit, output(i, step) + unit, c});
       }
-    });
+    };
+    if (encoded_.data()) return take(0, order_.groups(), encoded_.data());
+    // Each thread encodes h for itself, which is quicker than a second barrier.
+    parallel_for(
+        order_.groups(), group_blocks * hidden_.block_cost(count),
+        [&](int64_t begin, int64_t end) { take(begin, end, Scratch(encoded_words()).data()); });
   }
 
-  // Each thread encodes h for itself, which is quicker than a second barrier.
-  void add_hidden(int64_t step, int64_t count, int64_t begin, int64_t end, float* sums) const {
+  // For the blocks from `begin` to `end`.
+  void add_hidden(int64_t step, int64_t count, int64_t begin, int64_t end, Word* encoded,
+                  float* sums) const {
     const int64_t words = hidden_.input_words(), blocks = end - begin;
-    const Scratch inputs(members_.size() * words);
     for (int64_t i = 0; i < count; ++i) {
-      const float* h = step ? output(i, step - 1) : state(states_.h, i);
-      hidden_.products->encode_input(h, size_, inputs.data() + i * words);
+      hidden_.products->encode_input(previous_h(i, step), size_, encoded + i * words);
+      if (states_.large)
+        add_fine_part(hidden_, previous_h(i, step), begin, end, sums + i * stride_);
     }
-    if (step == 0 && hidden_.products->input_levels) add_fine_parts(count, begin, end, sums);
     // Where the weights outgrow a cache, odd steps start with those that were read last.
-    const bool streams = count <= kFewRows && blocks * hidden_.block_words() > kCachedWords;
-    const int64_t pieces = streams && step % 2 ? std::min<int64_t>(blocks, 32) : 1;
+    const bool streams =
+        step % 2 && count <= kFewRows && blocks * hidden_.block_words() > kOwnCacheWords;
+    if (!streams) return hidden_.multiply(encoded, count, begin, end, {sums, stride_, true});
+    const int64_t pieces = std::min<int64_t>(blocks, 32);
     for (int64_t piece = pieces; piece > 0; --piece) {
-      hidden_.multiply(inputs.data(), count, begin + blocks * (piece - 1) / pieces,
+      hidden_.multiply(encoded, count, begin + blocks * (piece - 1) / pieces,
                        begin + blocks * piece / pieces, {sums, stride_, true});
-    }
-  }
-
-  // An LSTM's own h lies within -1 and 1, but a caller's first one need not, and the error of its
-  // rounding grows with it. So what that rounding drops takes a product of its own.
-  void add_fine_parts(int64_t count, int64_t begin, int64_t end, float* sums) const {
-    for (int64_t i = 0; i < count; ++i) {
-      const float* h = state(states_.h, i);
-      int32_t is_large = 0;
-      for (int64_t k = 0; k < size_; ++k) is_large |= std::abs(h[k]) > 1;
-      if (!is_large) continue;
-      float most = 0;
-      for (int64_t k = 0; k < size_; ++k) most = std::max(most, std::abs(h[k]));
-      const float inverse = hidden_.products->input_levels / most;
-      const Scratch fine(size_), input(hidden_.input_words());
-      for (int64_t k = 0; k < size_; ++k) {
-        fine.data()[k] = h[k] - std::nearbyint(double(h[k]) * inverse) / inverse;
-      }
-      hidden_.products->encode_input(fine.data(), size_, input.data());
-      hidden_.multiply(input.data(), 1, begin, end, {sums + i * stride_, stride_, true});
     }
   }
 
   const Recurrence& layer_;
   const int64_t direction_;
   const Packed &input_, &hidden_;
+  const float* const hidden_bias_;
   const States& states_;
   const std::vector<int64_t> members_;
-  const int64_t size_, stride_;  // the latter keeps rows of sums off each other's cache sets
+  const int64_t size_;
+  const GateOrder order_;
+  const int64_t stride_;       // which keeps rows of sums off each other's cache sets
+  const Scratch hidden_sums_;  // if the cell splits its products
+  const Scratch encoded_;      // for h, if no other thread can share a step
 };
-
-// Every group reads all the weights at every step. That is free from a core's own cache, and from
-// the shared one it hides behind the products of enough rows.
-int64_t most_groups(const Packed& hidden, const Sequences& sequences, int64_t longest) {
-  if (hidden.words() <= kCachedWords) return sequences.count();
-  if (hidden.words() > kSharedWords || longest == 0) return 1;
-  const int64_t rows = std::reduce(sequences.lengths.begin(), sequences.lengths.end());
-  return std::max<int64_t>(rows / longest / kFewRows, 1);
-}
 
 }  // namespace
 
-int64_t gate_row(int64_t row, int64_t size) {
-  const int64_t gate = row % kWidestPanel / kUnits;
-  const int64_t unit = row / kWidestPanel * kUnits + row % kUnits;
-  return unit < size ? gate * size + unit : -1;
+Affine by_group(const Affine& layer, int64_t gates) {
+  const GateOrder order{gates, layer.outputs / gates};
+  const auto read = [read = layer.read, order](int64_t row, int64_t first, int64_t count,
+                                               float* out) {
+    read(order.row_at(row), first, count, out);
+  };
+  Floats bias(layer.bias.size());
+  for (size_t row = 0; row < bias.size(); ++row) bias[row] = layer.bias[order.row_at(row)];
+  return {layer.outputs, layer.depth, read, bias};
 }
 
-Affine by_block(const Affine& gates) {
-  const int64_t size = gates.outputs / 4;
-  const auto read = [read = gates.read, size](int64_t row, int64_t first, int64_t count,
-                                              float* out) {
-    const int64_t from = gate_row(row, size);
-    if (from < 0) {
-      std::fill_n(out, count, 0);
-    } else {
-      read(from, first, count, out);
-    }
-  };
-  Floats bias(gates.bias.empty() ? 0 : gate_count(size));
-  for (size_t row = 0; row < bias.size(); ++row) {
-    if (const int64_t from = gate_row(row, size); from >= 0) bias[row] = gates.bias[from];
-  }
-  return {gate_count(size), gates.depth, read, bias};
+bool is_large(const float* values, int64_t count) {
+  constexpr float kBeyondRounding = 1.001f;
+  int32_t found = 0;  // no early exit, so that the loop is vectorised
+  for (int64_t k = 0; k < count; ++k) found |= std::abs(values[k]) > kBeyondRounding;
+  return found;
 }
 
 // Passes that have a thread each never wait for one another. That is best if there is one for every
@@ -210,8 +233,8 @@ void Recurrence::run() const {
   const Packed& hidden = directions[0].hidden;
   const int64_t threads = thread_count(), ways = directions.size();
   const int64_t longest = sequences.lengths[order[0]];
-  const int64_t groups =
-      std::clamp<int64_t>(threads / ways, 1, most_groups(hidden, sequences, longest));
+  const int64_t rows = std::reduce(sequences.lengths.begin(), sequences.lengths.end());
+  const int64_t groups = sequence_groups(hidden.words(), rows, longest, threads / ways);
   const int64_t step_cost = hidden.blocks() * hidden.block_cost(sequences.count());
   const int64_t passes = ways * groups;
   if (passes == 1 || (passes < threads && step_cost >= passes * kSmallStep)) {

@@ -1,7 +1,4 @@
-// One LSTM layer on packed weights.
-//
-// The rows of its matrices stand in blocks, each with all four gates of kUnits units, so a thread
-// that has a block's sums can finish those units without waiting for another.
+// One recurrent layer on packed weights, for any cell. The rows of its matrices are in `GateOrder`.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -10,32 +7,31 @@
 
 namespace cover_fast::cpu {
 
-// How many sums a layer of `size` units has, once its last block is filled up with zeros.
-inline int64_t gate_count(int64_t size) { return 4 * round_up(size, kUnits); }
+// From torch's order of rows to `GateOrder`.
+Affine by_group(const Affine& layer, int64_t gates);
 
-// The row of nn.LSTM's matrix that stands at `row` of the blocks, or -1 for one that fills them up.
-int64_t gate_row(int64_t row, int64_t size);
-
-// From nn.LSTM's order of rows to that of the blocks.
-Affine by_block(const Affine& gates);
-
-// For each sequence, a row of h and one of c. They hold the first states, and are given the last.
+// For each sequence, a row of h and any of c. They hold the first states, and are given the last.
 struct States {
   float *h, *c;
   int64_t stride;
-  bool zero;  // a promise that the first h is zero, which saves a product
+  bool zero;           // a promise that the first h is zero, which saves a product
+  bool large = false;  // whether any first h of any layer `is_large`
 };
 
-// Gives the input's part of the gates' sums at a row, for all directions, with the biases.
+// Whether values lie beyond -1 and 1, as a cell's own h does not unless its first one did.
+bool is_large(const float* values, int64_t count);
+
+// Gives the input's product at a row, for all directions, with the biases.
 using InputSums = std::function<const float*(int64_t row)>;
 
 struct Direction {
   Packed input, hidden;
+  const float* hidden_bias;  // if the cell splits its products. Otherwise `input` has both biases
   States states;
 };
 
 struct Recurrence {
-  const Kernels& kernels;
+  const CellKernels& cell;
   const Sequences& sequences;
   std::vector<Direction> directions;
   const float* x;         // [rows, input.depth], or null if there are `given_sums`

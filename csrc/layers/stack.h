@@ -1,4 +1,4 @@
-// LSTM layers and then residual convolutions, for inference on weights that are packed once.
+// Recurrent layers and then residual convolutions, for inference on weights that are packed once.
 //
 // This is the engine's encoder and every frozen layer. It knows only pointers, and runs on the
 // `parallel_for` of the module that it is linked into. A sequence's result has the same bits in any
@@ -11,7 +11,7 @@ namespace cover_fast::cpu {
 
 struct StackShape {
   int64_t input_size;  // 0 if the caller brings the first layer's input sums
-  int64_t size, lstm_layers, directions;
+  int64_t cell, size, recurrent_layers, directions;
   int64_t conv_layers, taps;
   Activation activation;
   bool causal;
@@ -23,7 +23,7 @@ struct StackShape {
 struct StackCall {
   const Sequences& sequences;
   const float* x;         // [rows, input_size], or null if the next is given
-  InputSums given_sums;   // in the order of `by_block`
+  InputSums given_sums;   // in the order of `by_group`
   float* y;               // [rows, width]; padding is not written
   States states;          // of the first direction of the first layer
   int64_t states_stride;  // from one direction or layer to the next
@@ -34,18 +34,18 @@ struct StackCall {
 // layer, and then the convolutions.
 class Stack {
  public:
-  // `first` serves the first LSTM layer's input, and `others` all else. `memory` gives that many
-  // words, which must outlast the stack.
+  // `first` serves the first recurrent layer's input, and `others` all else. `memory` gives that
+  // many words, which must outlast the stack.
   Stack(const StackShape& shape, const Kernels& kernels, const Products& first,
         const Products& others, const std::function<Word*(int64_t words)>& memory);
 
   int64_t matrices() const { return matrices_.size(); }
   // The shape of a matrix as torch has it, with a convolution's last two axes as one.
-  int64_t outputs(int64_t index) const;
+  int64_t outputs(int64_t index) const { return matrices_[index].outputs; }
   int64_t depth(int64_t index) const { return matrices_[index].depth; }
 
-  // An LSTM's two biases come summed, with weight_ih.
-  void pack(int64_t index, const Affine& layer) const;
+  // Asks for each matrix that it has in turn, with its own bias or none.
+  void pack(const std::function<Affine(int64_t index)>& matrix) const;
   // Where the caller writes the input's factors, or null if it has none.
   float* input_scales() const { return input_scales_; }
   // Writes a matrix's weights as they were rounded.
@@ -54,11 +54,15 @@ class Stack {
   void run(const StackCall& call) const;
 
  private:
-  int64_t lstm_matrices() const { return 2 * shape_.lstm_layers * shape_.directions; }
+  int64_t recurrent_matrices() const { return 2 * shape_.recurrent_layers * shape_.directions; }
+  // Of the direction whose matrices start at `index`, or null if the cell has its biases merged.
+  float* hidden_bias(int64_t index) const;
 
   const StackShape shape_;
   const Kernels& kernels_;
+  const CellKernels& cell_;
   std::vector<Packed> matrices_;
+  float* hidden_biases_ = nullptr;
   float* input_scales_ = nullptr;
 };
 

@@ -1,5 +1,5 @@
 // The decoder's way from tensors to its steps. Their arguments are the tuples `Given`, `Record` and
-// `Gradients` of cover_fast/ops/recurrent/decoder_steps.py, and results are written in place.
+// `Gradients` of cover_fast/ops/fused_loss/decoder_steps.py, and results are written in place.
 #include <torch/csrc/stable/library.h>
 
 #include "ops/decoder_steps.h"
@@ -37,8 +37,7 @@ class DecoderArguments {
     in.layers = layers;
     in.size = size;
     kFloat.with(ScalarType::Long).check("lengths", lengths, {batch});
-    in.lengths = checked_lengths(lengths, rows_);
-    in.step_rows = checked_step_rows(in.lengths, rows_);
+    in.step_rows = checked_step_rows(checked_lengths(lengths, rows_), rows_);
     in.h_0 = held<float>("h_0", h_0, h_0.sizes());
     in.c_0 = held<float>("c_0", c_0, h_0.sizes());
     check_count("weights", weights, 1 + 2 * layers);

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "kernels/isa.h"
-#include "kernels/runtime.h"
+#include "kernels/sharing.h"
 #include "ops/runtime.h"
 
 namespace cover_fast::cpu::decoder {
@@ -130,9 +130,8 @@ void step_backward(const Part& part, const Weights& weights, const Record<const 
   for (int64_t layer = in.layers - 1; layer >= 0; --layer) {
     float* grad_gates = part.of(grad.gates, 4 * size, layer);
     kernels().cell_backward({count, size, part.of(kept.gates, 4 * size, layer),
-                             part.before(in.c_0, kept.c, layer), part.of(kept.c, size, layer),
-                             part.of(grad.h, size, layer), part.of_batch(grad.c_0, layer),
-                             grad_gates});
+                             part.before(in.c_0, kept.c, layer), part.of(grad.h, size, layer),
+                             part.of_batch(grad.c_0, layer), grad_gates});
     weights.hidden[layer].multiply(grad_gates, count, part.before(grad.h_0, grad.h, layer), true);
     if (layer > 0) pass_down(part, weights.input[layer], layer, grad);
   }
@@ -148,18 +147,9 @@ void step_backward(const Part& part, const Weights& weights, const Record<const 
   weights.query.multiply(grad_query.data(), count, grad_top, true);
 }
 
-// How many of the first sentences it takes to hold this many rows.
-int64_t sentences_for(const Inputs& in, int64_t rows) {
-  int64_t sentences = 0;
-  while (rows > 0) rows -= in.lengths[sentences++];
-  return sentences;
-}
-
 // Calls body(part, weights) on parts that cover all steps, each sentence's in order.
 template <class Body>
 void for_each_part(const Inputs& in, Way way, const Body& body) {
-  // Numbers of weights that the shared cache holds, and rows that repay a thread's reading them.
-  constexpr int64_t kSmallWeights = 1 << 21, kEnoughRows = 12;
   const int64_t steps = in.step_rows.size() - 1, rows = in.step_rows.back();
   const int64_t size = 4 * in.size * (in.memory.value_width + (2 * in.layers - 1) * in.size);
   with_threads_at_hand(rows * size, [&] {
@@ -171,13 +161,7 @@ void for_each_part(const Inputs& in, Way way, const Body& body) {
         if (count > 0) body(Part{in, t, first, count}, weights);
       }
     };
-    const int64_t threads = thread_count();
-    if (size > kSmallWeights || rows < kEnoughRows * threads * steps) {
-      return take(0, in.memory.batch);  // and the threads share each kernel
-    }
-    parallel_for(threads, rows * size, [&](int64_t begin, int64_t end) {
-      take(sentences_for(in, rows * begin / threads), sentences_for(in, rows * end / threads));
-    });
+    for_each_sequence_group(size, in.step_rows.data(), steps, in.memory.batch, take);
   });
 }
 

@@ -1,6 +1,6 @@
 // The steps of Bahdanau's decoder under teacher forcing, forward and backward.
 //
-// cover_fast/ops/recurrent/decoder_steps.py has the same loops for every other device. Here they
+// cover_fast/ops/fused_loss/decoder_steps.py has the same loops for every other device. Here they
 // cost no call from Python, and where the weights are small, each thread takes its own sentences
 // through all steps and never waits for another.
 #pragma once
@@ -14,7 +14,7 @@ namespace cover_fast::cpu::decoder {
 // Tokens are packed into rows: step t of sentence b is row step_rows[t] + b.
 struct Inputs {
   int64_t layers, size;
-  std::vector<int64_t> lengths, step_rows;
+  std::vector<int64_t> step_rows;
   const float *h_0, *c_0;              // [layers, batch, size]
   Matrix query_weight;                 // [memory.width, size]
   std::vector<Matrix> input_weights;   // [4 * size, I]; the first layer's are for the context

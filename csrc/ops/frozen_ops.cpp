@@ -23,10 +23,11 @@ struct Layout {
   const Isa* isa;
   Precision precision;
   StackShape shape;
+  bool is_cell;
 
   explicit Layout(const Numbers& numbers) {
     constexpr int64_t kWidest = 1 << 17, kDeepest = 1 << 10;  // so that no size overflows
-    if (numbers.size() != 10) refuse("layout must have 10 numbers, got ", numbers.size());
+    if (numbers.size() != 12) refuse("layout must have 12 numbers, got ", numbers.size());
     auto next = numbers.begin();
     const auto take = [&](const char* name, int64_t least, int64_t most) {
       if (*next < least || *next > most) {
@@ -38,25 +39,32 @@ struct Layout {
     precision = Precision(take("the precision", 0, int(Precision::kInt8)));
     shape.input_size = take("input_size", 1, 1 << 24);
     shape.size = take("hidden_size", 1, kWidest);
-    shape.lstm_layers = take("num_layers", 0, kDeepest);
+    shape.recurrent_layers = take("num_layers", 0, kDeepest);
     shape.directions = take("the number of directions", 1, 2);
-    shape.conv_layers = take("conv_layers", !shape.lstm_layers, kDeepest);
+    shape.conv_layers = take("conv_layers", !shape.recurrent_layers, kDeepest);
     shape.taps = take("kernel_size", 1, kDeepest);
     shape.activation = Activation(take("the activation", 0, int(Activation::kSigmoid)));
     shape.causal = take("causal", 0, 1);
-    shape.scales_input = precision == Precision::kInt8 && shape.lstm_layers;
-    if (!shape.lstm_layers && shape.input_size != shape.width()) {
-      refuse("without an LSTM, input_size must be ", shape.width(), ", got ", shape.input_size);
+    shape.cell = take("the cell", 0, isa->kernels->recurrent.count - 1);
+    is_cell =
+        take("is_cell", 0, shape.recurrent_layers * shape.directions == 1 && !shape.conv_layers);
+    shape.scales_input = precision == Precision::kInt8 && shape.recurrent_layers;
+    if (!shape.recurrent_layers && shape.input_size != shape.width()) {
+      refuse("without a recurrent layer, input_size must be ", shape.width(), ", got ",
+             shape.input_size);
     }
   }
 
-  // int8 keeps to inputs that come from an LSTM, since a user's can have any range. Without an LSTM
-  // the residuals carry that range through all convolutions.
+  bool has_c() const { return isa->kernels->recurrent.cells[shape.cell].shape.states > 1; }
+
+  // 8-bit inputs keep to those that come from a recurrent layer, since a user's can have any range.
+  // Without such a layer the residuals carry that range through all convolutions. A cell reads its
+  // input's weights for every step, so there their bytes count for more than their digits.
   Stack stack(const std::function<Word*(int64_t)>& memory) const {
     Precision first = precision, others = precision;
     if (precision == Precision::kInt8) {
-      first = Precision::kInt16;
-      if (!shape.lstm_layers) others = Precision::kFloat16;
+      first = is_cell ? Precision::kMixed : Precision::kInt16;
+      if (!shape.recurrent_layers) others = Precision::kFloat16;
     }
     return {shape, *isa->kernels, isa->products(first), isa->products(others), memory};
   }
@@ -92,16 +100,17 @@ Tensor pack_stack(const std::vector<Tensor>& weights, const std::vector<Tensor>&
     const Tensor scales = kFloat.checked("input_scales", *input_scales, {stack.depth(0)});
     std::copy_n(input<float>(scales), stack.depth(0), stack.input_scales());
   }
-  for (int64_t i = 0; i < stack.matrices(); ++i) {
+  stack.pack([&](int64_t i) {
     const int64_t outputs = stack.outputs(i), depth = stack.depth(i);
     const Tensor weight = kFloat.checked("a weight", weights[i], {outputs, depth});
     const Tensor bias = kFloat.checked("a bias", biases[i], {outputs});
-    const auto read = [data = input<float>(weight), depth](int64_t row, int64_t first,
-                                                           int64_t count, float* out) {
+    const auto read = [weight, data = input<float>(weight), depth](int64_t row, int64_t first,
+                                                                   int64_t count, float* out) {
       std::copy_n(data + row * depth + first, count, out);
     };
-    stack.pack(i, {outputs, depth, read, Floats(input<float>(bias), input<float>(bias) + outputs)});
-  }
+    const Floats terms(input<float>(bias), input<float>(bias) + outputs);
+    return Affine{outputs, depth, read, terms};
+  });
   return packed;
 }
 
@@ -166,20 +175,6 @@ void zero_padding(const Sequences& sequences, int64_t width, float* y) {
   }
 }
 
-// It goes around torch's dispatcher, which would take as long as a small layer's step.
-Tensor new_floats(Shape shape) {
-  int64_t strides[3], stride = 1;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    strides[axis] = stride;
-    stride *= std::max<int64_t>(shape[axis], 1);
-  }
-  AtenTensorHandle handle;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(shape.size(), shape.data(), strides,
-                                                  aoti_torch_dtype_float32(),
-                                                  aoti_torch_device_type_cpu(), 0, &handle));
-  return Tensor(handle);
-}
-
 // A new tensor that the stack can advance in place.
 Tensor first_state(const char* name, const Optional& given, Shape shape) {
   const Tensor state = new_floats(shape);
@@ -192,6 +187,23 @@ Tensor first_state(const char* name, const Optional& given, Shape shape) {
   return state;
 }
 
+// Runs the stack from these first states, and returns the last. Without c, that is empty.
+std::tuple<Tensor, Tensor> run(const Layout& layout, const Tensor& packed,
+                               const Sequences& sequences, const Tensor& x, const Optional& h_0,
+                               const Optional& c_0, Shape state_sizes, float* y) {
+  const Stack stack = layout.stack(packed);
+  const int64_t size = layout.shape.size;
+  const Tensor h = first_state("h_0", h_0, state_sizes);
+  const Tensor c = layout.has_c() ? first_state("c_0", c_0, state_sizes) : new_floats({0});
+  States states{output<float>(h), layout.has_c() ? output<float>(c) : nullptr, size, !h_0};
+  states.large = h_0 && layout.precision == Precision::kInt8 && is_large(states.h, h.numel());
+  const StackCall call{sequences, input<float>(x),          nullptr, y,
+                       states,    sequences.count() * size, [] {}};
+  const int64_t weights = packed.numel() / sizeof(Word);  // or fewer, but each then takes less time
+  with_threads_at_hand((sequences.rows + 4) * weights, [&] { stack.run(call); });
+  return {h, c};
+}
+
 std::tuple<Tensor, Tensor, Tensor> run_stack(const Tensor& any_x, const Optional& h_0,
                                              const Optional& c_0, const Tensor& packed,
                                              const Numbers& numbers, const Optional& lengths,
@@ -199,7 +211,6 @@ std::tuple<Tensor, Tensor, Tensor> run_stack(const Tensor& any_x, const Optional
                                              bool batch_first) {
   const Layout layout(numbers);
   const StackShape& shape = layout.shape;
-  const Stack stack = layout.stack(packed);
   if (!any_x.defined() || any_x.dim() != 2) check_dimensions("input", any_x, 3);
   Numbers sizes = any_x.sizes().vec();
   sizes.back() = shape.input_size;
@@ -207,21 +218,30 @@ std::tuple<Tensor, Tensor, Tensor> run_stack(const Tensor& any_x, const Optional
   const Sequences sequences = batch_sizes ? packed_sequences(x, *batch_sizes, ranks)
                                           : padded_sequences(x, lengths, batch_first);
 
-  Numbers state_sizes{shape.lstm_layers * shape.directions, sequences.count(), shape.size};
+  Numbers state_sizes{shape.recurrent_layers * shape.directions, sequences.count(), shape.size};
   if (x.dim() == 2 && !batch_sizes) state_sizes.erase(state_sizes.begin() + 1);
-  const Tensor h = first_state("h_0", h_0, state_sizes), c = first_state("c_0", c_0, state_sizes);
   sizes.back() = shape.width();
   const Tensor y = new_floats(sizes);
   prefer_huge_pages(output<float>(y), y.numel() * sizeof(float));
   if (!batch_sizes) zero_padding(sequences, shape.width(), output<float>(y));
-
-  const States states{output<float>(h), output<float>(c), shape.size, !h_0};
-  const StackCall call{
-      sequences, input<float>(x), nullptr, output<float>(y), states, sequences.count() * shape.size,
-      [] {}};
-  const int64_t weights = packed.numel() / sizeof(Word);  // or fewer, but each then takes less time
-  with_threads_at_hand((sequences.rows + 4) * weights, [&] { stack.run(call); });
+  const auto [h, c] = run(layout, packed, sequences, x, h_0, c_0, state_sizes, output<float>(y));
   return {y, h, c};
+}
+
+// One step of one layer. x is [B, C] or [C], and the states have the same leading axes.
+std::tuple<Tensor, Tensor> run_cell(const Tensor& any_x, const Optional& h_0, const Optional& c_0,
+                                    const Tensor& packed, const Numbers& numbers) {
+  const Layout layout(numbers);
+  if (!layout.is_cell) refuse("layout must be that of a cell");
+  if (!any_x.defined() || any_x.dim() != 1) check_dimensions("input", any_x, 2);
+  Numbers sizes = any_x.sizes().vec();
+  sizes.back() = layout.shape.input_size;
+  const Tensor x = kFloat.checked("input", any_x, sizes);
+  const int64_t batch = x.dim() == 1 ? 1 : x.size(0);
+  sizes.back() = layout.shape.size;
+  const Scratch y(batch * layout.shape.size);
+  const Sequences sequences{Numbers(batch, 1), multiples(batch, 1), {0}, batch};
+  return run(layout, packed, sequences, x, h_0, c_0, sizes, y.data());
 }
 
 }  // namespace
@@ -235,12 +255,16 @@ STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
       "run_stack(Tensor x, Tensor? h_0, Tensor? c_0, Tensor packed, int[] layout, Tensor? lengths, "
       "Tensor? batch_sizes, Tensor? unsorted_indices, bool batch_first) -> (Tensor, Tensor, "
       "Tensor)");
+  m.def(
+      "run_cell(Tensor x, Tensor? h_0, Tensor? c_0, Tensor packed, int[] layout) -> (Tensor, "
+      "Tensor)");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(cover_fast_cpu, CPU, m) {
   m.impl("pack_stack", TORCH_BOX(&pack_stack));
   m.impl("unpack_matrix", TORCH_BOX(&unpack_matrix));
   m.impl("run_stack", TORCH_BOX(&run_stack));
+  m.impl("run_cell", TORCH_BOX(&run_cell));
 }
 
 }  // namespace cover_fast::cpu

@@ -28,6 +28,11 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("active_isa", &cover_fast::cpu::active_isa);
   m.def("select_isa", &cover_fast::cpu::select_isa);
   m.def("has_bfloat16", [] { return cover_fast::cpu::active().bfloat16 != nullptr; });
+  m.def("saved_per_unit", [](int64_t cell) {
+    const cover_fast::cpu::CellTable& table = cover_fast::cpu::kernels().recurrent;
+    if (cell < 0 || cell >= table.count) throw pybind11::index_error("there is no such cell");
+    return table.cells[cell].shape.saved;
+  });
   m.def("has_amx", &cover_fast::cpu::has_amx);
   m.def("share_float_settings", &share_float_settings);
 }

@@ -308,7 +308,7 @@ def test_bad_calls(arguments, message):
         freeze(nn.LSTM(4, 6))(*arguments)
 
 
-@pytest.mark.parametrize("field", range(10))
+@pytest.mark.parametrize("field", range(12))
 def test_the_op_refuses_a_layout_that_is_not_that_of_its_weights(field):
     frozen = freeze(nn.LSTM(4, 6))
     run, layout = torch.ops.cover_fast_cpu.run_stack, list(frozen._layout)

@@ -24,8 +24,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 
 
 @pytest.fixture(autouse=True)
-def _fused():
-    with use_backend("fused"):
+def _fused(request):
+    """But for an LSTM with a projection, which has no kernel."""
+    options = getattr(request.node, "callspec", None) and request.node.callspec.params.get(
+        "options"
+    )
+    with use_backend("auto" if "proj_size" in (options or ()) else "fused"):
         yield
 
 
@@ -271,7 +275,7 @@ def test_every_kind_of_input_is_one_kernel_a_layer_and_stays_packed(batch_first,
         for event in profile.events()
         if event.name.startswith("cover_fast_cpu::")
     ]
-    lstm = [("lstm_layer", [rows, 4]), ("lstm_layer", [rows, 6])]
+    lstm = [("recurrent_layer", [rows, 4]), ("recurrent_layer", [rows, 6])]
     assert calls == lstm + [("conv_layer", [rows, 6])] * 3
 
 
@@ -318,3 +322,12 @@ def test_one_huge_input_leaves_the_gradients_right(huge):
             layer.double()(x.double())[0].sum(), list(layer.parameters())
         )
     assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(
+    ("odd", "cause"), [({"proj_size": 3}, "proj_size"), ({"dtype": torch.float64}, "float64")]
+)
+def test_the_fused_back_end_refuses_an_lstm_that_has_no_kernel(odd, cause):
+    layer = CoveREncoder(4, 6, conv_layers=0, **odd)
+    with pytest.raises(RuntimeError, match=f"the fused back end cannot run .*{cause}"):
+        layer(torch.ones(5, 2, 4, dtype=odd.get("dtype")))

@@ -8,7 +8,7 @@ from ops.harness import KernelLog, assert_close
 from toy import random_model
 
 from cover_fast.model.state import Memory
-from cover_fast.ops.recurrent import primitives_for, summed_loss
+from cover_fast.ops.fused_loss import primitives_for
 from cover_fast.ops.reference import length_mask
 
 OPS = torch.ops.cover_fast_cpu
@@ -35,8 +35,8 @@ def test_the_kernels_equal_the_loops_in_python(layers, dropout, lengths):
     def run(primitives):
         torch.manual_seed(0)
         with KernelLog() as log:
-            loss = summed_loss(
-                primitives, decoder, memory, (h, c), tokens, torch.tensor(lengths), 0
+            loss = decoder._summed_loss(
+                primitives, memory, (h, c), tokens, torch.tensor(lengths), 0
             )
             leaves = [*inputs, *decoder.parameters()]
             grads = torch.autograd.grad(loss, leaves, materialize_grads=True)

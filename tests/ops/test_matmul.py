@@ -90,7 +90,7 @@ def test_autocast_narrows_the_products_of_the_loss_on_our_kernels(monkeypatch):
             loss = model.loss(ids, ids)
         loss.backward()
     assert narrowed == {"matmul"} | {
-        op + way for op in ("lstm_layer", "decoder_steps") for way in ("", "_backward")
+        op + way for op in ("recurrent_layer", "decoder_steps") for way in ("", "_backward")
     }
 
 

@@ -23,7 +23,7 @@ def snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str, *, fixed_shapes: 
     if model.has_own_decoder:
         copy.decoder = deepcopy(model.decoder)
     copy.load_state_dict(weights, assign=True)
-    copy.encoder.convs.backend = backend
+    copy.encoder._backend = copy.encoder.convs.backend = backend
     decoder = copy.decoder
     if decoder.attention is not None:
         decoder.attention.backend = backend

@@ -2,7 +2,6 @@
 #include "kernels/target.h"
 
 #if defined(__x86_64__)
-#include <immintrin.h>
 #define COVER_FAST_ISA avx2
 #define COVER_FAST_LANES 8
 COVER_FAST_BEGIN_TARGET("avx2,fma")

@@ -2,7 +2,6 @@
 #include "kernels/target.h"
 
 #if defined(__x86_64__)
-#include <immintrin.h>
 #define COVER_FAST_ISA avx512vnni
 #define COVER_FAST_LANES 16
 COVER_FAST_BEGIN_TARGET("avx512f,avx512dq,avx512vl,avx512bw,avx512vnni,avx2,fma")

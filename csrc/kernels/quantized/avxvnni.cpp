@@ -2,7 +2,6 @@
 #include "kernels/target.h"
 
 #if defined(COVER_FAST_AVX_VNNI)
-#include <immintrin.h>
 #define COVER_FAST_ISA avxvnni
 #define COVER_FAST_LANES 8
 COVER_FAST_BEGIN_TARGET("avxvnni,avx2,fma")

@@ -5,8 +5,6 @@
 #define COVER_FAST_LANES 4
 
 #if defined(__x86_64__)
-#include <emmintrin.h>
-
 #include "kernels/simd/vec.h"
 
 namespace cover_fast::cpu::portable {

@@ -9,7 +9,8 @@
 #include "decoding.h"
 #include "dropout.h"
 #include "float_products.h"
-#include "lstm_layer.h"
+#include "lstm.h"
+#include "recurrent.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
@@ -30,14 +31,12 @@ const Kernels kKernels = {conv_forward,
                           attention::backward,
                           lstm::forward,
                           lstm::backward,
-                          lstm::layer_forward,
-                          lstm::layer_backward,
+                          recurrent::table_of(AllCells{}),
                           dropout,
                           cross_entropy,
                           dense_products<Floats>(),
                           floating::kFloat32,
                           floating::kFloat16,
-                          lstm::advance_blocks,
                           decoding::kKernels};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

@@ -39,7 +39,8 @@ inline void forward(const ConvForward& conv) {
   const std::vector<Place> rows = places(conv, 1);
   const int64_t count = rows.size(), channels = conv.channels;
   const Scratch window_space(count * window_stride(conv)), sums(count * channels);
-  linear(gather_windows(conv, rows, window_space.data()), conv.weight, channels, sums.data());
+  linear(gather_windows(conv, rows, window_space.data()), conv.weight, channels,
+         {sums.data(), channels});
 
   parallel_for(count, channels, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention.h"
-#include "lstm.h"
+#include "cells.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA::decoding {
 
@@ -16,12 +16,12 @@ template <class Lanes>
 
 inline void lstm_cell(Sums sums, int64_t size, const float* previous_c, float* h, float* c) {
   for_each_vector(size, [&](int64_t i, auto lanes) {
-    Vec gates[4];
+    Vec gates[4], state[2] = {Vec{}, load(previous_c + i, lanes)}, unused[5];
     COVER_FAST_UNROLL
     for (int g = 0; g < 4; ++g) gates[g] = load_sums(sums, g * size + i, lanes);
-    const lstm::State next = lstm::cell(gates, load(previous_c + i, lanes));
-    store(h + i, next.h, lanes);
-    store(c + i, next.c, lanes);
+    Lstm::forward(gates, state, unused);
+    store(h + i, state[0], lanes);
+    store(c + i, state[1], lanes);
   });
 }
 

@@ -54,4 +54,12 @@ inline Vec sigmoid(Vec x) {
   return x < -kExpLimit ? Vec{} : y;
 }
 
+// sigmoid(gate) tanh(x), in one division. Past the limit both lie within 1e-13 of their ends.
+[[gnu::always_inline]] inline Vec gated_tanh(Vec gate, Vec x) {
+  constexpr float kLimit = 30;
+  const auto [power, fraction] = split_exp(clamp_exponent(x + x, kLimit));
+  const Vec expm1 = power * fraction + (power - 1.f);
+  return expm1 / ((expm1 + 2.f) * (1.f + exp_within_limit(clamp_exponent(-gate, kLimit))));
+}
+
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

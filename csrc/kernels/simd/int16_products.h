@@ -51,7 +51,8 @@ inline void encode_weights(const float* row, int64_t depth, float bias, Word* ou
   out[pairs(depth) + 1] = bias;
 }
 
-inline void encode_input(const float* row, int64_t depth, Word* out) {
+// Rounds a row to a length of about `longest` at most, and returns its scale.
+inline float quantize_input(const float* row, int64_t depth, float longest, Word* out) {
   const Magnitude magnitude = magnitude_of(row, depth);
   const float inverse = 1 / magnitude.most;  // so that no square overflows
   Vec squares{};
@@ -59,10 +60,14 @@ inline void encode_input(const float* row, int64_t depth, Word* out) {
     const Vec x = load(row + k, lanes) * inverse;
     squares += x * x;
   });
-  const float share = std::max(1 / kLargest, __builtin_sqrtf(sum(squares)) / kLongest);
+  const float share = std::max(1 / kLargest, __builtin_sqrtf(sum(squares)) / longest);
   const float scale = magnitude.most * share;
   round_row(row, depth, scale, out);
-  out[pairs(depth)] = scale + magnitude.poison;
+  return scale + magnitude.poison;
+}
+
+inline void encode_input(const float* row, int64_t depth, Word* out) {
+  out[pairs(depth)] = quantize_input(row, depth, kLongest, out);
 }
 
 inline void multiply(const Word* inputs, int64_t rows, int64_t depth, const Word* blocks,

@@ -1,4 +1,5 @@
-// What the LSTM and the convolution both need of a dense layer whose weights are not kept packed.
+// What a recurrent layer and the convolution both need of a dense layer whose weights are not kept
+// packed.
 #pragma once
 
 #include "matmul.h"
@@ -10,14 +11,14 @@ namespace cover_fast::cpu::COVER_FAST_ISA {
 constexpr int64_t kFewRows = 64;
 
 // out [x.rows, outputs] = x weights^T, where `weights` is [outputs, x.columns] as in nn.Linear.
-inline void linear(const Matrix& x, const float* weights, int64_t outputs, float* out) {
+inline void linear(const Matrix& x, const float* weights, int64_t outputs, Target out) {
   const int64_t depth = x.columns;
   if (x.rows > kFewRows || depth < 4 * kLanes) {
-    return matmul(x, dense(weights, outputs, depth).transposed(), {out, outputs});
+    return matmul(x, dense(weights, outputs, depth).transposed(), out);
   }
   share_columns(outputs, (x.rows + 2) * depth / 64, [&](int64_t first, int64_t count) {
-    for (int64_t i = 0; i < x.rows; ++i) std::fill_n(out + i * outputs + first, count, 0);
-    add_dot_products(x, dense(weights + first * depth, count, depth), out + first, outputs);
+    for (int64_t i = 0; i < x.rows; ++i) std::fill_n(out.at(i, first).data, count, 0);
+    add_dot_products(x, dense(weights + first * depth, count, depth), out.data + first, out.stride);
   });
 }
 

@@ -79,29 +79,23 @@ int64_t repeat_in_registers(int64_t rounds, const Add& add) {
 }
 
 // Only the first `columns` are written.
-template <int kRows, int kVectors, int kWidth = kVectors * kLanes>
+template <int kRows, int kVectors>
 [[gnu::always_inline]] inline void write_tile(const Vec (&sums)[kRows][kVectors], Target out,
                                               int64_t columns) {
-  if (columns >= kWidth) {
+  const auto write = [&](int j, auto lanes) __attribute__((always_inline)) {
     COVER_FAST_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      COVER_FAST_UNROLL
-      for (int j = 0; j < kVectors; ++j) {
-        float* to = out.data + i * out.stride + j * kLanes;
-        store(to, out.accumulate ? load(to) + sums[i][j] : sums[i][j]);
-      }
+      float* to = out.data + i * out.stride + j * kLanes;
+      store(to, out.accumulate ? load(to, lanes) + sums[i][j] : sums[i][j], lanes);
     }
-    return;
-  }
-  alignas(Vec) float tile[kRows][kWidth];
+  };
   COVER_FAST_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    COVER_FAST_UNROLL
-    for (int j = 0; j < kVectors; ++j) store(&tile[i][j * kLanes], sums[i][j]);
-  }
-  for (int i = 0; i < kRows; ++i) {
-    float* to = out.data + i * out.stride;
-    for (int j = 0; j < columns; ++j) to[j] = out.accumulate ? to[j] + tile[i][j] : tile[i][j];
+  for (int j = 0; j < kVectors; ++j, columns -= kLanes) {
+    if (columns >= kLanes) {
+      write(j, Whole{});
+    } else if (columns > 0) {
+      write(j, int(columns));
+    }
   }
 }
 

@@ -1,5 +1,5 @@
 // A vector of floats as wide as the instruction set's registers, on the compiler's own vector
-// types. With no intrinsics, the source for any width also compiles and runs on any processor.
+// types. With COVER_FAST_EMULATED, the source for any width compiles and runs on any processor.
 #pragma once
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
@@ -30,15 +30,31 @@ inline Vec load(const float* from, Whole = {}) {
   return *reinterpret_cast<const UnalignedVec*>(from);
 }
 
+inline void store(float* to, Vec x, Whole = {}) { *reinterpret_cast<UnalignedVec*>(to) = x; }
+
+// A small layer has little but the ends of rows, so masks serve where there are any.
+// AddressSanitizer would not see through them.
+#if COVER_FAST_LANES == 4 || defined(COVER_FAST_EMULATED) || defined(__SANITIZE_ADDRESS__)
 inline Vec load(const float* from, int lanes) {
   Vec x{};
   std::memcpy(&x, from, lanes * sizeof(float));
   return x;
 }
 
-inline void store(float* to, Vec x, Whole = {}) { *reinterpret_cast<UnalignedVec*>(to) = x; }
-
 inline void store(float* to, Vec x, int lanes) { std::memcpy(to, &x, lanes * sizeof(float)); }
+#elif COVER_FAST_LANES == 8
+inline __m256i first_lanes(int count) { return (__m256i)(Ints{0, 1, 2, 3, 4, 5, 6, 7} < count); }
+inline Vec load(const float* from, int lanes) {
+  return _mm256_maskload_ps(from, first_lanes(lanes));
+}
+inline void store(float* to, Vec x, int lanes) { _mm256_maskstore_ps(to, first_lanes(lanes), x); }
+#else
+inline __mmask16 first_lanes(int count) { return (1u << count) - 1; }
+inline Vec load(const float* from, int lanes) {
+  return _mm512_maskz_loadu_ps(first_lanes(lanes), from);
+}
+inline void store(float* to, Vec x, int lanes) { _mm512_mask_storeu_ps(to, first_lanes(lanes), x); }
+#endif
 
 // Between a0 b0 c0 a1 b1 c1 ... in memory and three vectors. The compiler finds the shuffles.
 template <class Lanes>

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cover_fast.ops import reference
-from cover_fast.ops.recurrent.decoder_steps import (
+from cover_fast.ops.fused_loss.decoder_steps import (
     Given,
     Gradients,
     Record,
@@ -19,10 +19,10 @@ from cover_fast.ops.recurrent.decoder_steps import (
     run_backward,
     run_forward,
 )
-from cover_fast.ops.recurrent.function import FusedOp, Tensors
-from cover_fast.ops.recurrent.lstm import LstmWeights, weight_gradients
-from cover_fast.ops.recurrent.primitives import Primitives
-from cover_fast.ops.recurrent.steps import Steps
+from cover_fast.ops.fused_loss.function import FusedOp, Tensors
+from cover_fast.ops.fused_loss.lstm import LstmWeights, weight_gradients
+from cover_fast.ops.fused_loss.primitives import Primitives
+from cover_fast.ops.fused_loss.steps import Steps
 
 
 def attention_decoder(
@@ -79,7 +79,10 @@ class _Decoder(FusedOp):
             for i, layer in enumerate(_layers(inputs)):
                 if i > 0 and scales:
                     x = x * scales[i - 1][t]
-                _, h[i], c[i] = reference.lstm_layer(x, [n], h[i][:n], c[i][:n], *layer)
+                before = h[i][:n], c[i][:n]
+                _, h[i], c[i] = reference.recurrent_layer(
+                    reference.lstm_step, x, [n], before, *layer
+                )
                 x = h[i]
             tops.append(h[-1])
             contexts.append(context[:, 0])

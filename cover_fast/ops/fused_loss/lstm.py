@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from cover_fast.ops import reference
-from cover_fast.ops.recurrent.function import FusedOp, Tensors
-from cover_fast.ops.recurrent.primitives import Primitives
+from cover_fast.ops.fused_loss.function import FusedOp, Tensors
+from cover_fast.ops.fused_loss.primitives import Primitives
 
 
 class LstmWeights(NamedTuple):
@@ -21,7 +21,7 @@ class LstmWeights(NamedTuple):
     bias: Tensor  # [4H], the sum of torch's two
 
 
-def lstm_layer(
+def lstm_outputs(
     primitives: Primitives,
     sizes: list[int],
     x: Tensor,
@@ -118,9 +118,10 @@ class _Layer(FusedOp):
     sizes: list[int]
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        x, *others = inputs
-        outputs, _, _ = reference.lstm_layer(x, self.sizes, *others)
-        return (outputs,)
+        x, h_0, c_0, *weights = inputs
+        return reference.recurrent_layer(reference.lstm_step, x, self.sizes, (h_0, c_0), *weights)[
+            :1
+        ]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensors, Tensors]:
         x, h_0, c_0, input_weight, hidden, bias = inputs

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cover_fast.ops.recurrent.lstm import Backward, Forward, LayerGradients, Trace
-from cover_fast.ops.recurrent.primitives import Primitives, Product
-from cover_fast.ops.recurrent.steps import Steps
+from cover_fast.ops.fused_loss.lstm import Backward, Forward, LayerGradients, Trace
+from cover_fast.ops.fused_loss.primitives import Primitives, Product
+from cover_fast.ops.fused_loss.steps import Steps
 
 
 class Given(NamedTuple):

@@ -13,7 +13,7 @@ from toy import random_model, random_sources
 from cover_fast import use_backend
 from cover_fast.model.decoder import Memory
 from cover_fast.model.seq2seq import pad_ids
-from cover_fast.ops.recurrent import Primitives, primitives_for, summed_loss
+from cover_fast.ops.fused_loss import Primitives, primitives_for
 
 
 @pytest.mark.parametrize("autocast", [False, True], ids=["float32", "autocast"])
@@ -51,7 +51,7 @@ def test_a_target_position_takes_at_most_20_launches(cuda_library, dropout, laun
         with Tape(captures=False) as tape:
             with torch.autocast("cpu", torch.bfloat16):
                 primitives = primitives_for(keys, "fused")
-                loss = summed_loss(primitives, decoder, memory, (h, c), tokens, lengths, 0.1)
+                loss = decoder._summed_loss(primitives, memory, (h, c), tokens, lengths, 0.1)
             loss.backward()
         with torch.no_grad():
             return count_launches(tape)
@@ -66,5 +66,5 @@ def test_the_fused_loss_makes_its_tensors_on_the_device_of_the_weights(preset):
     values, keys, h, c = (torch.empty(2, n, 12, device="meta") for n in (5, 5, 2, 2))
     memory = Memory(values, keys, values[..., 0] > 0)
     tokens, lengths = torch.zeros(2, 3, 2, dtype=torch.int64, device="meta"), torch.tensor([3, 2])
-    summed_loss(Primitives(), decoder, memory, (h, c), tokens, lengths, 0.1).backward()
+    decoder._summed_loss(Primitives(), memory, (h, c), tokens, lengths, 0.1).backward()
     assert decoder.cells[0].weight_hh.grad.is_meta

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cover_fast.ops.recurrent.function import FusedOp, Tensors
-from cover_fast.ops.recurrent.primitives import Primitives
+from cover_fast.ops.fused_loss.function import FusedOp, Tensors
+from cover_fast.ops.fused_loss.primitives import Primitives
 
 
 def linear(primitives: Primitives, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

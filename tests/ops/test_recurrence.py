@@ -52,7 +52,7 @@ def assert_equals_torchs_lstm(run, tensors):
     assert not log.seen
     with KernelLog() as log:
         assert_close(differentiate(run, tensors), expected)
-    assert {"cpu.lstm_layer", "cpu.lstm_layer_backward"} <= log.seen
+    assert {"cpu.recurrent_layer", "cpu.recurrent_layer_backward"} <= log.seen
     with torch.no_grad():
         assert_close(run(*tensors), expected[:3])
 
@@ -151,24 +151,27 @@ def arguments(op):
     """Good arguments for `op`, by name."""
     shapes = {
         **dict.fromkeys(["h_0", "c_0", "grad_h_n", "grad_c_n"], (3, 5)),
-        **dict.fromkeys(["grad_y", "previous_c"], (6, 5)),
+        **dict.fromkeys(["grad_y"], (6, 5)),
         **dict.fromkeys(["bias_ih", "bias_hh"], (20,)),
-        **{"x": (6, 4), "weight_ih": (20, 4), "weight_hh": (20, 5), "gates": (6, 20)},
+        **{"x": (6, 4), "weight_ih": (20, 4), "weight_hh": (20, 5), "saved": (6, 25)},
     }
     known = {name: torch.randn(shape) for name, shape in shapes.items()}
-    known |= {"lengths": torch.tensor([4, 2, 0]), "bfloat16": False}
+    known |= {"lengths": torch.tensor([4, 2, 0]), "cell": 0, "bfloat16": False}
     return {x.name: known.get(x.name, True) for x in getattr(OPS, op).default._schema.arguments}
 
 
-each_op = pytest.mark.parametrize("op", ["lstm_layer", "lstm_layer_backward"])
+each_op = pytest.mark.parametrize("op", ["recurrent_layer", "recurrent_layer_backward"])
 
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_the_op_is_its_reference(reverse):
-    x, lengths, *others, _, _, _ = arguments("lstm_layer").values()
+    x, lengths, h, c, *weights, _, _, _, _ = arguments("recurrent_layer").values()
     sizes = present(lengths).sum(1).tolist()
-    expected = reference.lstm_layer(x, sizes, *others, reverse=reverse)
-    assert_close(OPS.lstm_layer(x, lengths, *others, reverse, False, False)[:3], expected)
+    expected = reference.recurrent_layer(
+        reference.lstm_step, x, sizes, (h, c), *weights, reverse=reverse
+    )
+    actual = OPS.recurrent_layer(x, lengths, h, c, *weights, 0, reverse, False, False)
+    assert_close(actual[:3], expected)
 
 
 @each_op
@@ -185,7 +188,7 @@ def test_every_wrong_tensor_is_refused(op):
                 kernel(**good | {name: x.to("meta")})
 
 
-@pytest.mark.parametrize("op", ["lstm_layer", "lstm_layer_backward", "conv_layer"])
+@pytest.mark.parametrize("op", ["recurrent_layer", "recurrent_layer_backward", "conv_layer"])
 @pytest.mark.parametrize(
     ("lengths", "message"),
     [
@@ -208,7 +211,7 @@ def test_lengths_that_do_not_describe_the_rows_are_refused(op, lengths, message)
 @each_op
 def test_opcheck(op):
     inputs = list(arguments(op).values())
-    for x in [inputs[0], *inputs[2:8]] if op == "lstm_layer" else []:
+    for x in [inputs[0], *inputs[2:8]] if op == "recurrent_layer" else []:
         x.requires_grad_()
     results = torch.library.opcheck(getattr(OPS, op).default, inputs)
     assert set(results.values()) == {"SUCCESS"}
