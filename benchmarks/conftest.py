@@ -1,6 +1,8 @@
 """Every figure is a race: our code and its rivals take turns, in one process, on equal threads."""
 
 import gc
+import statistics
+from collections import defaultdict
 
 import pytest
 import torch
@@ -116,6 +118,24 @@ def race_all(race, report):
         return row.rivals | {last: row.ours}
 
     return run
+
+
+@pytest.fixture(scope="module")
+def gains(report):
+    """Collects the gains of each table's columns, and ends the tables with their means."""
+    yield (found := defaultdict(lambda: defaultdict(list)))
+    for table, columns in found.items():
+        means = {name: f"{statistics.geometric_mean(x):.2f}x" for name, x in columns.items()}
+        report.rows.append(Row(table, "Geometric mean", notes=means))
+
+
+@pytest.fixture
+def threads(request):
+    """Sets so many threads, or leaves those of --threads, and names them."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count := request.param or before)
+    yield "one thread" if count == 1 else f"{count} threads"
+    torch.set_num_threads(before)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

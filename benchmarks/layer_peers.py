@@ -1,4 +1,4 @@
-"""What a user could run an LSTM and its convolutions on instead.
+"""What a user could run a recurrent layer and its convolutions on instead.
 
 Each peer comes in all the settings that could be its best, and a trial picks one.
 """
@@ -44,26 +44,26 @@ def _as_product(conv):
     return linear
 
 
-def _forms(layer):
+def forms(layer):
     return [Plain(layer, form).eval() for form in (False, True)[: 1 + hasattr(layer, "convs")]]
 
 
-def in_torch(layer, x):
-    return [lambda model=model: model(x) for model in _forms(layer)]
+def in_torch(models, inputs):
+    return [lambda model=model: model(*inputs) for model in models]
 
 
-def in_torch_int8(layer, x):
-    models = (torch.ao.quantization.quantize_dynamic(model) for model in _forms(layer))
-    return [lambda model=model: model(x) for model in models]
+def in_torch_int8(models, inputs):
+    return in_torch(map(torch.ao.quantization.quantize_dynamic, models), inputs)
 
 
-def in_onnx_runtime(layer, x, folder, int8=False):
+def in_onnx_runtime(models, inputs, folder, int8=False):
     import onnxruntime
     from onnxruntime.quantization import quantize_dynamic
 
     counts, path = {1, torch.get_num_threads()}, str(folder / "layer.onnx")
-    for model, threads in itertools.product(_forms(layer), counts):
-        torch.onnx.export(model, (x,), path, input_names=["x"], dynamo=False)
+    feed = {f"x{i}": x.numpy() for i, x in enumerate(inputs)}
+    for model, threads in itertools.product(models, counts):
+        torch.onnx.export(model, inputs, path, input_names=list(feed), dynamo=False)
         if int8:
             quantize_dynamic(path, path, op_types_to_quantize=["LSTM", "MatMul"], per_channel=True)
         options = onnxruntime.SessionOptions()
@@ -71,7 +71,21 @@ def in_onnx_runtime(layer, x, folder, int8=False):
         # Or its idle threads would slow the next contestant.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        yield lambda s=session: torch.from_numpy(s.run(None, {"x": x.numpy()})[0])
+        yield lambda s=session: torch.from_numpy(s.run(None, feed)[0])
+
+
+def works(models, inputs, folder):
+    """Each peer at its best. ONNX Runtime and torch's int8 need a folder for their files."""
+    settings = {"stock": in_torch(models, inputs)}
+    if folder:
+        settings["ORT"] = in_onnx_runtime(models, inputs, folder)
+        settings["torch int8"] = in_torch_int8(models, inputs)
+        settings["ORT int8"] = in_onnx_runtime(models, inputs, folder, int8=True)
+    found = {name: fastest(each) for name, each in settings.items()}
+    expected = found["stock"]()
+    for name, work in found.items():
+        assert (work() - expected).norm() < (0.2 if "int8" in name else 1e-4) * expected.norm()
+    return found
 
 
 def fastest(works):

@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from cover_fast.model.attention import AdditiveAttention
     from cover_fast.model.conv import ConvStack
     from cover_fast.model.encoder import CoveREncoder
+    from cover_fast.model.gru import GRU
     from cover_fast.model.lstm import LSTM
     from cover_fast.model.seq2seq import Seq2Seq
     from cover_fast.store import load_model, save_model
     from cover_fast.store.shortlist import Shortlist
-    from cover_fast.swapping import accelerate, restore
+    from cover_fast.swapping.accelerating import accelerate
+    from cover_fast.swapping.restoring import restore
     from cover_fast.training.config import TrainingConfig
     from cover_fast.training.run import train
     from cover_fast.translation.translator import Translation, Translator
@@ -34,6 +36,7 @@ _LAZY = {
     "ConvStack": "model.conv",
     "CoveREncoder": "model.encoder",
     "Engine": "decoding.engine",
+    "GRU": "model.gru",
     "Hypothesis": "decoding.hypothesis",
     "LSTM": "model.lstm",
     "Seq2Seq": "model.seq2seq",
@@ -41,18 +44,19 @@ _LAZY = {
     "TrainingConfig": "training.config",
     "Translation": "translation.translator",
     "Translator": "translation.translator",
-    "accelerate": "swapping",
+    "accelerate": "swapping.accelerating",
     "attention_spread": "evaluation.attention",
     "evaluate": "evaluation.scores",
     "freeze": "frozen.freezing",
     "load_model": "store",
     "plot_attention": "evaluation.attention",
-    "restore": "swapping",
+    "restore": "swapping.restoring",
     "save_model": "store",
     "train": "training.run",
 }
 
 __all__ = [
+    "GRU",
     "LSTM",
     "AdditiveAttention",
     "ConvStack",

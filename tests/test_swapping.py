@@ -97,12 +97,14 @@ def test_a_subclass_keeps_its_name_and_its_methods(twin):
     assert_close(on_kernel(lstm), expected)
 
 
-@pytest.mark.parametrize("layer", [Doubling(4, 6), CoveREncoder(4, 6), nn.GRU(4, 6)])
-def test_other_layers_are_left_alone(layer):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("layer", [CoveREncoder(4, 6), cover_fast.freeze(nn.GRU(4, 6))])
+def test_a_layer_of_ours_is_left_without_a_word(layer):
     kind = type(layer)
     assert type(accelerate(layer)) is kind
 
 
+@pytest.mark.filterwarnings("ignore:.*proj")
 @pytest.mark.parametrize("options", [{"proj_size": 3}, {"bidirectional": True, "bias": False}])
 def test_another_dtype_gives_what_torch_gives(options):
     plain = nn.LSTM(4, 6, 2, **options)

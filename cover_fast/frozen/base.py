@@ -1,14 +1,15 @@
 """What all frozen layers share: their packed weights, and the way to and from the stored form."""
 
-import inspect
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
 
 from cover_fast.frozen import stored
-from cover_fast.frozen.stack import INPUT_SCALE, Design, Matrix
+from cover_fast.frozen.read_only import read_only, refusal
+from cover_fast.frozen.stack import INPUT_SCALE, NO_EXPORT, StackConfig
 from cover_fast.ops.arguments import is_autocasting
 from cover_fast.ops.libraries import CPU
 
@@ -18,70 +19,59 @@ _LARGEST_HALF = torch.finfo(torch.float16).max
 class FrozenLayer(nn.Module):
     """Holds its matrices only in the layout of this processor's kernels.
 
-    Args:
-        weights: float32 weights and biases, by their names in the original's state dict.
-        dtype: of the original, and so of this layer's inputs and outputs.
-        origin: the original's class, whose methods and constants this layer has too.
+    A frozen layer's class derives from one of ours and then from the original's, so it is still an
+    instance of that. The original's ways of moving, copying and storing a layer need its
+    parameters, so the methods here go straight to those of `nn.Module`.
     """
 
-    def __init__(
-        self, design: Design, weights: Mapping[str, Tensor], dtype: torch.dtype, origin: type
-    ) -> None:
-        super().__init__()
-        self.precision = design.precision
-        self._origin = origin
-        self._design = design
-        self._dtype = dtype
-        if design.scales_input:
-            weights = {**weights, INPUT_SCALE: _input_scale(design, weights)}
-        self._pack(weights)
+    _kind: type["FrozenLayer"]  # our class
+    _declared: type[nn.Module]  # the original's
+    _stack: StackConfig
+    _dtype: torch.dtype  # of the original, and so of this layer's inputs and outputs
+    _packed: Tensor
+    _layout: list[int]
+    _vectors: dict[str, Tensor]  # the biases, and any scale of the input
 
     def __getattr__(self, name: str) -> Any:
         """A weight is read as a copy."""
-        if name.startswith(("weight_", "bias_")) and name in self._design.shapes():
-            return self._weight(name).to(self._dtype)
-        if name.startswith("__") or not hasattr(vars(self).get("_origin"), name):
-            return super().__getattr__(name)
-        member = inspect.getattr_static(self._origin, name)
-        return member.__get__(self, self._origin) if hasattr(member, "__get__") else member
+        if name.startswith(("weight_", "bias_")) and name in self._stack.shapes():
+            return self._copy_of(name)
+        return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_packed" in vars(self) and name in (
-            *self._design.shapes(),
+        if "_stack" in vars(self) and name in (
+            *self._stack.shapes(),
             "convs",
             "activation",
             "causal",
         ):
-            raise AttributeError(
-                f"a frozen layer's {name} cannot be set: change the original, and freeze it again"
-            )
+            raise AttributeError(refusal(name))
         super().__setattr__(name, value)
 
-    def _pack(self, weights: Mapping[str, Tensor]) -> None:
-        check_kernels()
-        matrices = self._design.matrices()
-        sums = [_checked_bias(matrix, weights) for matrix in matrices]
-        rows = [stored.evened(matrix, weights).flatten(1) for matrix in matrices]
-        layout = list(self._design.layout())
-        self._packed: Tensor = CPU.ops.pack_stack(rows, sums, weights.get(INPUT_SCALE), layout)
-        self._layout = layout
-        self._vectors = {name: x.clone() for name, x in weights.items() if x.dim() == 1}
+    def reset_parameters(self) -> None:
+        raise RuntimeError(refusal("weights"))
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(NO_EXPORT)
+
+    def _copy_of(self, name: str) -> Tensor:
+        return read_only(lambda: self._weight(name).to(self._dtype))
 
     def _weight(self, name: str) -> Tensor:
         """A float32 copy of one weight or bias, as it was rounded."""
         if name in self._vectors:
             return self._vectors[name].clone()
-        matrices = self._design.matrices()
+        matrices = self._stack.matrices()
         index = [matrix.name for matrix in matrices].index(name)
         rows = CPU.ops.unpack_matrix(self._packed, self._layout, index)
-        if matrices[index].precision == "int16":
+        if matrices[index].scaled:
             rows *= self._vectors[INPUT_SCALE]
         return rows.view(matrices[index].shape)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`.to(dtype)` changes the dtype of inputs and outputs, as it would for the original."""
         self._dtype = fn(torch.empty(0, dtype=self._dtype, device="cpu")).dtype
-        return super()._apply(fn, recurse)
+        return nn.Module._apply(self, fn, recurse)
 
     def _as_float32(self, name: str, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
@@ -95,29 +85,37 @@ class FrozenLayer(nn.Module):
             raise ValueError(f"{name} must be {self._dtype} like the layer, got {x.dtype}")
         return x if x.dtype == torch.float32 else x.float()
 
-    def _as_own_dtype(self, *results: Tensor) -> tuple[Tensor, ...]:
+    def _as_own_dtype(self, results: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         dtype = self._dtype
         return results if dtype == torch.float32 else tuple(x.to(dtype) for x in results)
 
     def _to_stored(self) -> dict[str, Tensor]:
-        weights = {name: self._weight(name) for name in (*self._design.shapes(), *self._vectors)}
-        return stored.to_stored(self._design, weights)
+        weights = {name: self._weight(name) for name in (*self._stack.shapes(), *self._vectors)}
+        return stored.to_stored(self._stack, weights)
+
+    def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
+        """Pickle could not find this layer's class by its name."""
+        return object.__new__, (self._kind,), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        del state["_packed"], state["_layout"], state["_vectors"]
-        state["_design"] = self._design._asdict()
-        state["_stored"] = self._to_stored()
+        state = nn.Module.__getstate__(self)
+        del state["_packed"], state["_layout"], state["_vectors"], state["_stack"]
+        state["_origin"] = self._declared
+        state["_design"] = self._stack._asdict()
+        state["_stored"] = stored.Temporary(self._to_stored())
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        tensors = state.pop("_stored")
-        stored.check_version(tensors[stored.VERSION_KEY])
-        super().__setstate__(state | {"_design": Design(**state["_design"])})
-        self._pack(stored.from_stored(self._design, tensors))
+        tensors, fields, origin = state.pop("_stored"), state.pop("_design"), state.pop("_origin")
+        if stored.checked_version(tensors) == 1:
+            fields["recurrent_layers"] = fields.pop("lstm_layers")
+        config = StackConfig(**fields)
+        nn.Module.__setstate__(self, state | packed(config, stored.from_stored(config, tensors)))
+        kind: type = type(self)
+        self.__class__ = frozen_class(kind, origin)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
+        nn.Module._save_to_state_dict(self, destination, prefix, keep_vars)
         destination.update({prefix + name: x for name, x in self._to_stored().items()})
 
     def _load_from_state_dict(
@@ -131,27 +129,45 @@ class FrozenLayer(nn.Module):
         error_msgs: list[str],
     ) -> None:
         """Takes all of its weights, or none."""
-        keys = {name: prefix + name for name in stored.entries(self._design)}
+        keys = {name: prefix + name for name in stored.entries(self._stack)}
         others = {key: x for key, x in state_dict.items() if key not in keys.values()}
-        super()._load_from_state_dict(
-            others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        nn.Module._load_from_state_dict(
+            self, others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
         tensors = {name: state_dict[key] for name, key in keys.items() if key in state_dict}
         missing_keys += [key for name, key in keys.items() if name not in tensors]
         if not tensors:
             return
         try:
-            self._pack(self._checked(tensors))
+            vars(self).update(packed(self._stack, stored.from_stored(self._stack, tensors)))
         except ValueError as error:
             error_msgs.append(f"cannot load the frozen layer {prefix.rstrip('.')}: {error}")
 
-    def _checked(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        if stored.VERSION_KEY not in tensors:
-            raise ValueError("the weights are not frozen; load them into the original, then freeze")
-        stored.check_version(tensors[stored.VERSION_KEY])
-        if lacking := [name for name in stored.entries(self._design) if name not in tensors]:
-            raise ValueError(f"it is frozen in {self._design.precision}, and so needs {lacking[0]}")
-        return stored.from_stored(self._design, tensors)
+
+@functools.cache
+def frozen_class(kind: type, origin: type) -> type[Any]:
+    members = {"__module__": origin.__module__, "_kind": kind, "_declared": origin}
+    return type(origin.__name__, (kind, origin), members)
+
+
+def packed(config: StackConfig, weights: Mapping[str, Tensor]) -> dict[str, Any]:
+    """The attributes in which a frozen layer holds these float32 weights and biases."""
+    check_kernels()
+    check_weights(config, weights)
+    if config.scales_input and INPUT_SCALE not in weights:
+        weights = {**weights, INPUT_SCALE: _input_scale(config, weights)}
+    matrices, layout = config.matrices(), list(config.layout())
+    rows = [stored.rescaled(matrix, weights).flatten(1) for matrix in matrices]
+    biases = [
+        weights[matrix.bias] if matrix.bias else x.new_zeros(len(x))
+        for matrix, x in zip(matrices, rows, strict=True)
+    ]
+    return {
+        "_stack": config,
+        "_layout": layout,
+        "_packed": CPU.ops.pack_stack(rows, biases, weights.get(INPUT_SCALE), layout),
+        "_vectors": {name: x.clone() for name, x in weights.items() if x.dim() == 1},
+    }
 
 
 def check_kernels() -> None:
@@ -159,28 +175,27 @@ def check_kernels() -> None:
         raise RuntimeError(f"frozen layers need the CPU kernels, but {CPU.problem}")
 
 
-def _input_scale(design: Design, weights: Mapping[str, Tensor]) -> Tensor:
+def check_weights(config: StackConfig, weights: Mapping[str, Tensor]) -> None:
+    """Whether they all fit their precision."""
+    for matrix in config.matrices():
+        for name in filter(None, (matrix.name, matrix.bias)):
+            least, most = weights[name].aminmax()
+            if not (least.isfinite() and most.isfinite()):
+                raise ValueError(f"{name} holds NaN or infinity")
+            largest = max(-float(least), float(most))
+            if matrix.precision == "float16" and largest > _LARGEST_HALF:
+                raise ValueError(
+                    f"{name} reaches {largest:g}, which float16 cannot hold; use float32"
+                )
+
+
+def _input_scale(config: StackConfig, weights: Mapping[str, Tensor]) -> Tensor:
     """For each feature, the power of two that is nearest above the size of its weights.
 
     Training makes weights small where inputs are large. Moving that size from the weights to the
     inputs evens out both, so that one scale can serve a whole row of either.
     """
-    first = [weights[matrix.name] for matrix in design.matrices() if matrix.precision == "int16"]
+    first = [weights[matrix.name] for matrix in config.matrices() if matrix.scaled]
     sizes = torch.cat(first).abs().amax(0)
     exponents = sizes.clamp(min=1e-30).log2().ceil()
     return (exponents - exponents.max()).clamp(min=-60).exp2()
-
-
-def _checked_bias(matrix: Matrix, weights: Mapping[str, Tensor]) -> Tensor:
-    """The sum of a matrix's biases, once all are known to fit its precision."""
-    bias = weights[matrix.name].new_zeros(matrix.shape[0])
-    for name in matrix.biases:
-        bias += weights[name]
-    for name, x in (matrix.name, weights[matrix.name]), (" + ".join(matrix.biases), bias):
-        least, most = x.aminmax()
-        if not (least.isfinite() and most.isfinite()):
-            raise ValueError(f"{name} holds NaN or infinity")
-        largest = max(-float(least), float(most))
-        if matrix.precision == "float16" and largest > _LARGEST_HALF:
-            raise ValueError(f"{name} reaches {largest:g}, which float16 cannot hold; use float32")
-    return bias

@@ -1,7 +1,7 @@
-"""`freeze`: finds the layers of a model that can be frozen, and copies the rest."""
+"""`freeze`: finds the layers of a model that can be frozen, and freezes them where they stand."""
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize, prune, remove_spectral_norm, remove_weight_norm
 
-from cover_fast.frozen.base import FrozenLayer, check_kernels
+from cover_fast.frozen import layers
+from cover_fast.frozen.base import FrozenLayer, check_kernels, check_weights, frozen_class, packed
 from cover_fast.frozen.copying import Model, faithful_copy
-from cover_fast.frozen.layers import FrozenConvStack, FrozenCoveREncoder, FrozenLSTM
-from cover_fast.frozen.stack import PRECISIONS, Design
+from cover_fast.frozen.stack import PRECISIONS, StackConfig
+from cover_fast.model import survey
 from cover_fast.model.classes import declared_class, has_own_forward
 from cover_fast.model.conv import ConvStack
 from cover_fast.model.encoder import CoveREncoder
-
-Layer = nn.LSTM | ConvStack
+from cover_fast.ops.cells import cell_of
 
 # Hooks that make a weight anew before each call, by the ending of a tensor that each keeps for it.
 _HOOK_REMOVERS: dict[str, Callable[[nn.Module, str], object]] = {
@@ -27,21 +27,33 @@ _HOOK_REMOVERS: dict[str, Callable[[nn.Module, str], object]] = {
 }
 
 
-def freeze(model: Model, *, precision: str = "float32") -> Model:
-    """A copy of `model` for fast inference on the CPU, in evaluation mode.
+# What torch keeps on a layer for the sake of its parameters: lists of them, and a compiled call.
+_PARAMETER_LISTS = "_flat_weights", "_flat_weights_names", "_flat_weight_refs", "_all_weights"
+_COMPILED_CALL = "_compiled_call_impl"
+_STATE_DICT_HOOKS = (
+    "_state_dict_hooks",
+    "_state_dict_pre_hooks",
+    "_load_state_dict_pre_hooks",
+    "_load_state_dict_post_hooks",
+)
 
-    In the copy each `nn.LSTM`, `CoveREncoder` and `ConvStack`, the model itself included, holds
-    weights that are packed once, and runs as one native call. It cannot be trained. `model` is not
-    changed.
+
+def freeze(model: Model, *, precision: str | None = None, inplace: bool = False) -> Model:
+    """`model` for fast inference on the CPU, in evaluation mode.
+
+    Each `nn.LSTM`, `nn.GRU`, `nn.LSTMCell`, `nn.GRUCell`, `CoveREncoder` and `ConvStack`, the model
+    itself included, then holds weights that are packed once, and runs as one native call. It cannot
+    be trained. One warning names each recurrent layer that is left as it is, and why.
 
     Args:
         precision: `float32` equals the original up to rounding. `float16` stores the weights in
             half the bytes, and sums in float32. `int8` is the fastest and smallest; it keeps 16
-            bits for the product with a layer's own input, whose range is not known.
+            bits for a layer's own input, whose range is not known. The default is `float32`, and
+            leaves a layer that is already frozen in the precision that it has.
+        inplace: changes and returns `model` itself, where the default makes a copy.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
-    if precision not in PRECISIONS:
+    survey.check_model(model)
+    if precision is not None and precision not in PRECISIONS:
         raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
     for name, tensor in chain(model.named_parameters(), model.named_buffers()):
         if not tensor.is_cpu:
@@ -51,93 +63,130 @@ def freeze(model: Model, *, precision: str = "float32") -> Model:
             )
     check_kernels()
 
-    layers = {module for module in model.modules() if isinstance(module, Layer | FrozenLayer)}
-    if not layers:
-        message = "cover_fast.freeze has nothing to freeze: no nn.LSTM, CoveREncoder or ConvStack"
-        warnings.warn(f"{message} is in {type(model).__name__}", stacklevel=2)
-    result = faithful_copy(model, layers)
-    result.eval()  # which returns None where a class's own `train` does, as in Stanza
-    for name, module in list(result.named_modules()):
-        if not isinstance(module, Layer):
-            continue
-        title = f"{name or 'the model'} ({type(module).__name__})"
-        if obstacle := _obstacle(module):
-            warnings.warn(f"cover_fast.freeze leaves {title} as it is: {obstacle}", stacklevel=2)
-            continue
-        try:
-            _freeze_in_place(module, precision)
-        except ValueError as error:
-            raise ValueError(f"cannot freeze {title}: {error}") from None
-    return result
+    if not inplace:
+        model = faithful_copy(model, {x for x in _layers_of(model).values() if not _obstacle(x)})
+    found = _layers_of(model)
+    obstacles = {title: _obstacle(layer) for title, layer in found.items()}
+    chosen = {title: layer for title, layer in found.items() if not obstacles[title]}
+    model.eval()
+    for title, layer in chosen.items():  # all of them first, so that an error freezes none
+        with _naming(title):
+            _check(layer, precision)
+    for title, layer in chosen.items():
+        with _naming(title):
+            _freeze(layer, _config(layer, precision))
+    survey.warn_of_layers("freeze", model, obstacles)
+    return model
 
 
-def _obstacle(layer: Layer) -> str | None:
-    if has_own_forward(layer):
+def _layers_of(model: nn.Module) -> dict[str, nn.Module]:
+    return {
+        survey.title(name, module): module
+        for name, module in model.named_modules()
+        if isinstance(module, ConvStack) or survey.is_recurrent(module)
+    }
+
+
+@contextmanager
+def _naming(title: str) -> Iterator[None]:
+    try:
+        with torch.no_grad():
+            yield
+    except ValueError as error:
+        raise ValueError(f"cannot freeze {title}: {error}") from None
+
+
+def _obstacle(layer: nn.Module) -> str | None:
+    if isinstance(layer, FrozenLayer):
+        return None
+    if not isinstance(layer, ConvStack):
+        if obstacle := survey.recurrent_obstacle(layer):
+            return obstacle
+    elif has_own_forward(layer):
         return "it has a forward of its own"
-    if isinstance(layer, ConvStack) and not len(layer.convs):
+    elif not len(layer.convs):
         return "it has no convolutions"
-    if isinstance(layer, nn.LSTM) and layer.proj_size:
-        return "frozen layers have no proj_size"
     if any(weight.is_complex() for weight in layer.parameters()):
         return "its weights are complex"
-    for path in _design(layer, "float32").shapes():
+    for path in _config(layer, None).shapes():
         if not _is_settled(*_place_of(layer, path)):
             return f"its {path} is no parameter, so other code may set it before each call"
     return None
 
 
-def _freeze_in_place(layer: Layer, precision: str) -> None:
+def _check(layer: nn.Module, precision: str | None) -> None:
+    config = _config(layer, precision)
+    if not isinstance(layer, FrozenLayer):
+        check_weights(config, {path: getattr(*_place_of(layer, path)) for path in config.shapes()})
+    elif layer._stack.precision not in ("float32", config.precision):
+        raise ValueError(
+            f"it is already frozen in {layer._stack.precision}, which has rounded its weights; "
+            f"freeze the original model in {config.precision}"
+        )
+
+
+def _freeze(layer: nn.Module, config: StackConfig) -> None:
     """The object stays the same, so whatever refers to it, or it to, is as it was."""
-    design = _design(layer, precision)
-    with torch.no_grad():
-        weights = {path: _settled_weight(*_place_of(layer, path)) for path in design.shapes()}
-    kind: type[FrozenLayer] = FrozenConvStack
-    if isinstance(layer, nn.LSTM):
-        kind = FrozenCoveREncoder if isinstance(layer, CoveREncoder) else FrozenLSTM
-    dtype = next(iter(weights.values())).dtype
-    frozen = kind(
-        design, {path: x.float() for path, x in weights.items()}, dtype, declared_class(layer)
-    )
+    if isinstance(layer, FrozenLayer):
+        if config != layer._stack:
+            weights = {name: layer._weight(name) for name in config.shapes()}
+            vars(layer).update(packed(config, weights), precision=config.precision)
+        return
+    weights = {path: _settled_weight(*_place_of(layer, path)) for path in config.shapes()}
+    attributes = packed(config, {path: x.float() for path, x in weights.items()})
+    attributes["_dtype"] = next(iter(weights.values())).dtype
+    kind = frozen_class(_kind(layer), declared_class(layer))
 
     holders = {path.partition(".")[0] for path in weights} | {"parametrizations"}
     if isinstance(layer, CoveREncoder):
         holders.add("convs")  # even if there are none
-    layer.__class__ = nn.Module  # type: ignore[assignment]
-    for name in holders:
+    layer.__class__ = nn.Module
+    for name in (*holders, *_PARAMETER_LISTS):
         if hasattr(layer, name):
             delattr(layer, name)
-    kept = {name: x for name, x in vars(layer).items() if not _serves_the_weights(name)}
-    layer.__dict__ = vars(frozen) | kept
-    layer.__class__ = kind  # type: ignore[assignment]
+    own = vars(layer)
+    own.pop(_COMPILED_CALL, None)
+    for name in _STATE_DICT_HOOKS:
+        own[name].clear()
+    own.update(attributes)
+    own.setdefault("precision", config.precision)
+    layer.__class__ = kind
 
 
-def _serves_the_weights(attribute: str) -> bool:
-    """`nn.LSTM`'s lists of them, the hooks of the state dict, and a compiled call."""
-    return attribute.startswith("_") and any(
-        part in attribute for part in ("_flat_weight", "_all_weights", "state_dict", "_compiled")
-    )
-
-
-def _design(layer: Layer, precision: str) -> Design:
-    first: Any
+def _kind(layer: nn.Module) -> type:
     if isinstance(layer, ConvStack):
-        first = layer.convs[0]
-        design = Design(precision, first.in_channels, first.in_channels)
+        return layers.FrozenConvStack
+    if isinstance(layer, CoveREncoder):
+        return layers.FrozenCoveREncoder
+    return layers.FrozenCell if isinstance(layer, nn.RNNCellBase) else layers.FrozenRecurrent
+
+
+def _config(layer: Any, precision: str | None) -> StackConfig:
+    if isinstance(layer, FrozenLayer):
+        return layer._stack._replace(precision=precision or layer._stack.precision)
+    precision = precision or "float32"
+    convs: list[Any] = list(layer.convs) if isinstance(layer, ConvStack | CoveREncoder) else []
+    if (cell := cell_of(layer)) is None:
+        config = StackConfig(precision, convs[0].in_channels, convs[0].in_channels)
     else:
-        sizes = layer.input_size, layer.hidden_size, layer.num_layers
-        design = Design(precision, *sizes, 2 if layer.bidirectional else 1, layer.bias)
-    if not isinstance(layer, ConvStack | CoveREncoder) or not len(layer.convs):
-        return design
-    first = layer.convs[0]
-    return design._replace(
-        conv_layers=len(layer.convs),
-        kernel_size=first.kernel_size[0],
+        sizes = layer.input_size, layer.hidden_size
+        config = StackConfig(precision, *sizes, 1, bias=bool(layer.bias), cell=cell.mode)
+    if isinstance(layer, nn.RNNCellBase):
+        return config._replace(single_step=True)
+    if isinstance(layer, nn.RNNBase):
+        directions = 2 if layer.bidirectional else 1
+        config = config._replace(recurrent_layers=layer.num_layers, directions=directions)
+    if not convs:
+        return config
+    return config._replace(
+        conv_layers=len(convs),
+        kernel_size=convs[0].kernel_size[0],
         activation=layer.activation,
         causal=layer.causal,
     )
 
 
-def _place_of(layer: Layer, path: str) -> tuple[nn.Module, str]:
+def _place_of(layer: nn.Module, path: str) -> tuple[nn.Module, str]:
     """The module that has a weight, and its name there."""
     owner, _, name = path.rpartition(".")
     return layer.get_submodule(owner), name

@@ -1,36 +1,42 @@
 """The frozen layers. Pickles name these classes, so they stay in this module."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from cover_fast.frozen.base import FrozenLayer
-from cover_fast.frozen.stack import run_stack
+from cover_fast.frozen.read_only import ReadOnlyConv, ReadOnlyConvolutions
+from cover_fast.frozen.stack import run
 from cover_fast.model.conv import Convolutions
+from cover_fast.model.recurrent import Input, Lengths
 from cover_fast.ops.arguments import check_shape, integer_lengths
-from cover_fast.ops.cells import CELLS, State
+from cover_fast.ops.cells import CELL_NUMBERS, CELLS, Cell
+from cover_fast.ops.libraries import CPU
 
-Lengths = Tensor | Sequence[int] | None
+
+class _WithCell(FrozenLayer):
+    def _cell(self) -> Cell:
+        return CELLS[CELL_NUMBERS[self._stack.cell]]
+
+    def _h_and_c(self, hx: Any) -> tuple[Tensor | None, Tensor | None]:
+        if hx is None:
+            return None, None
+        h, *others = self._cell().states_of(hx)
+        return self._as_float32("hx", h), self._as_float32("hx", others[0]) if others else None
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, precision={self._stack.precision}"
 
 
-class FrozenLSTM(FrozenLayer):
-    """What `freeze` puts in the place of an `nn.LSTM`, with the same calls and attributes.
-
-    It is no subclass of `nn.LSTM`, since `torch.compile` refuses all of those. Its weights can be
-    read, as copies.
-    """
+class FrozenRecurrent(_WithCell):
+    """What `freeze` makes of an `nn.LSTM` or an `nn.GRU`."""
 
     batch_first: bool
-    _lies_by_step = True
+    _is_time_major = True  # in memory, as torch's output is. A caller's views may rely on that
 
-    def forward(
-        self, input: Tensor | PackedSequence, hx: State | None = None, lengths: Lengths = None
-    ) -> tuple[Any, State]:
-        h = c = batch_sizes = ranks = None
-        if hx is not None:
-            h, c = (self._as_float32("hx", x) for x in CELLS[0].states_of(hx))
+    def forward(self, input: Input, hx: Any = None, lengths: Lengths = None) -> tuple[Any, Any]:
+        batch_sizes = ranks = None
         if isinstance(input, PackedSequence):
             if lengths is not None:
                 raise ValueError("lengths must be None for a PackedSequence, which has its own")
@@ -42,62 +48,60 @@ class FrozenLSTM(FrozenLayer):
             lengths = integer_lengths(lengths).cpu()
             lengths = lengths.reshape(-1) if x.dim() == 2 else lengths
 
-        # Torch's output lies step by step in memory, and a caller's views may rely on that.
-        turned = self._lies_by_step and self.batch_first and x.dim() == 3 and x.size(0) > 1
+        turned = self._is_time_major and self.batch_first and x.dim() == 3 and x.size(0) > 1
         places = lengths, batch_sizes, ranks, self.batch_first and not turned
         x = x.transpose(0, 1) if turned else x
-        y, h, c = self._as_own_dtype(*run_stack(x, h, c, self._packed, self._layout, *places))
+        arguments = x, *self._h_and_c(hx), self._packed, self._layout, *places
+        y, *states = self._as_own_dtype(run(CPU.ops.run_stack.default, *arguments))
         y = y.transpose(0, 1) if turned else y
-        if isinstance(input, PackedSequence):
-            return PackedSequence(y, *input[1:]), (h, c)
-        return y, (h, c)
+        output = PackedSequence(y, *input[1:]) if isinstance(input, PackedSequence) else y
+        return output, self._cell().hx_of(states)
 
     def flatten_parameters(self) -> None:
         """There is nothing to do."""
 
     @property
     def all_weights(self) -> list[list[Tensor]]:
-        names = self._design.shapes()
-        ends = [name.removeprefix("weight_ih") for name in names if name.startswith("weight_ih")]
-        kinds = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
-        return [[getattr(self, x + end) for x in kinds if x + end in names] for end in ends]
+        kinds = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if self._stack.bias else 2]
+        return [[self._copy_of(kind + end) for kind in kinds] for end in self._stack.suffixes()]
 
-    def extra_repr(self) -> str:
-        original: Any = self  # which has the attributes that torch reads
-        return f"{nn.LSTM.extra_repr(original)}, precision={self._design.precision}"
+
+FrozenLSTM = FrozenRecurrent  # its name in pickles of format 1
+
+
+class FrozenCell(_WithCell):
+    """What `freeze` makes of an `nn.LSTMCell` or an `nn.GRUCell`."""
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        arguments = self._as_float32("input", input), *self._h_and_c(hx), self._packed, self._layout
+        return self._cell().hx_of(self._as_own_dtype(run(CPU.ops.run_cell.default, *arguments)))
 
 
 class _WithConvolutions(FrozenLayer):
     @property
     def convs(self) -> Convolutions:
         """Copies of the convolutions, as they were rounded."""
-        design = self._design
-        channels = design.directions * design.size
-        convs = Convolutions.build(
-            channels, design.conv_layers, design.kernel_size, design.activation, device="meta"
+        return ReadOnlyConvolutions(
+            ReadOnlyConv(self._copy_of(f"convs.{i}.weight"), self._copy_of(f"convs.{i}.bias"))
+            for i in range(self._stack.conv_layers)
         )
-        weights = {name: self._weight(f"convs.{name}") for name in convs.state_dict()}
-        convs.load_state_dict(weights, assign=True)
-        return convs.to(self._dtype).requires_grad_(False)
 
 
-class FrozenCoveREncoder(FrozenLSTM, _WithConvolutions):
-    """What `freeze` puts in the place of a `CoveREncoder`."""
+class FrozenCoveREncoder(FrozenRecurrent, _WithConvolutions):
+    """What `freeze` makes of a `CoveREncoder`."""
 
-    _lies_by_step = False
+    _is_time_major = False
 
 
 class FrozenConvStack(_WithConvolutions):
-    """What `freeze` puts in the place of a `ConvStack`."""
+    """What `freeze` makes of a `ConvStack`."""
 
     def forward(self, x: Tensor, lengths: Lengths = None) -> Tensor:
-        check_shape("x", x, "B", "T", self._design.size)
+        check_shape("x", x, "B", "T", self._stack.size)
         if lengths is not None:
             lengths = integer_lengths(lengths).cpu()
-        x = self._as_float32("x", x)
-        y, _, _ = run_stack(x, None, None, self._packed, self._layout, lengths, None, None, True)
-        return self._as_own_dtype(y)[0]
+        arguments = self._as_float32("x", x), None, None, self._packed, self._layout, lengths
+        return self._as_own_dtype(run(CPU.ops.run_stack.default, *arguments, None, None, True))[0]
 
     def extra_repr(self) -> str:
-        design = self._design
-        return f"{design.size}, {design.conv_layers}, precision={self._design.precision}"
+        return f"{self._stack.size}, {self._stack.conv_layers}, precision={self._stack.precision}"

@@ -1,4 +1,4 @@
-"""The native stack of LSTM layers and convolutions: its description, and its op's rules."""
+"""The native stack of recurrent layers and convolutions: its description, and its ops' rules."""
 
 from typing import Any, NamedTuple
 
@@ -6,64 +6,82 @@ import torch
 from torch import Tensor
 
 from cover_fast.config import ACTIVATIONS
+from cover_fast.ops.cells import CELL_NUMBERS, CELLS
 from cover_fast.ops.libraries import CPU
 from cover_fast.ops.tracing import is_exporting, is_transforming
 
 PRECISIONS = "float32", "float16", "int8"
-# A factor for each feature of the input. The weights of an int16 matrix are divided by it.
+# A factor for each feature of the input. The weights of a `scaled` matrix are divided by it.
 INPUT_SCALE = "input_scale"
+NO_EXPORT = (
+    "a frozen layer cannot be exported, scripted or differentiated, and takes no transform of "
+    "torch.func: use the original model for that"
+)
 
 
 class Matrix(NamedTuple):
     name: str  # in a state dict
     shape: tuple[int, ...]
     precision: str
-    biases: tuple[str, ...]  # the names of those that are added to its product
+    bias: str | None  # its name
+    scaled: bool = False
 
 
-class Design(NamedTuple):
-    """What a stack computes, on any processor. Convolutions alone have no `lstm_layers`."""
+class StackConfig(NamedTuple):
+    """What a stack computes, on any processor. Convolutions alone have no `recurrent_layers`."""
 
     precision: str
     input_size: int
     size: int
-    lstm_layers: int = 0
+    recurrent_layers: int = 0
     directions: int = 1
-    bias: bool = True  # of the LSTM
+    bias: bool = True  # of the recurrent layers
     conv_layers: int = 0
     kernel_size: int = 1
     activation: str = "relu"
     causal: bool = False
+    cell: str = "LSTM"
+    single_step: bool = False
 
     def matrices(self) -> list[Matrix]:
         """In the order of the native stack, and in the precisions that it gives them."""
         first = others = self.precision
         if self.precision == "int8":
-            first = "int16"
-            others = "int8" if self.lstm_layers else "float16"
-        width, gates = self.directions * self.size, 4 * self.size
+            first = "int8" if self.single_step else "int16"
+            others = "int8" if self.recurrent_layers else "float16"
+        width = self.directions * self.size
+        gates = CELLS[CELL_NUMBERS[self.cell]].gates * self.size
         found = []
-        for layer in range(self.lstm_layers):
-            depth, precision = (width, others) if layer else (self.input_size, first)
-            for end in (f"l{layer}", f"l{layer}_reverse")[: self.directions]:
-                biases = (f"bias_ih_{end}", f"bias_hh_{end}") if self.bias else ()
-                found.append(Matrix(f"weight_ih_{end}", (gates, depth), precision, biases))
-                found.append(Matrix(f"weight_hh_{end}", (gates, self.size), others, ()))
-        shape = width, width, self.kernel_size
+        for i, end in enumerate(self.suffixes()):
+            bias_ih, bias_hh = (f"bias_ih{end}", f"bias_hh{end}") if self.bias else (None, None)
+            matrix = Matrix(f"weight_ih{end}", (gates, width), others, bias_ih)
+            if i < self.directions:
+                shape = gates, self.input_size
+                matrix = Matrix(matrix.name, shape, first, bias_ih, self.scales_input)
+            found += [matrix, Matrix(f"weight_hh{end}", (gates, self.size), others, bias_hh)]
+        window = width, width, self.kernel_size
         for i in range(self.conv_layers):
-            found.append(Matrix(f"convs.{i}.weight", shape, others, (f"convs.{i}.bias",)))
+            found.append(Matrix(f"convs.{i}.weight", window, others, f"convs.{i}.bias"))
         return found
+
+    def suffixes(self) -> list[str]:
+        """Of the weights' names, for each direction of each recurrent layer."""
+        if self.single_step:
+            return [""]
+        ways = ("", "_reverse")[: self.directions]
+        return [f"_l{layer}{way}" for layer in range(self.recurrent_layers) for way in ways]
 
     @property
     def scales_input(self) -> bool:
-        return self.precision == "int8" and self.lstm_layers > 0
+        return self.precision == "int8" and self.recurrent_layers > 0
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of all weights and biases, by name."""
         found = {}
         for matrix in self.matrices():
             found[matrix.name] = matrix.shape
-            found.update(dict.fromkeys(matrix.biases, matrix.shape[:1]))
+            if matrix.bias:
+                found[matrix.bias] = matrix.shape[:1]
         return found
 
     def layout(self) -> "Layout":
@@ -75,14 +93,14 @@ class Design(NamedTuple):
             PRECISIONS.index(self.precision),
             self.input_size,
             self.size,
-            self.lstm_layers,
+            self.recurrent_layers,
             self.directions,
             self.conv_layers,
             self.kernel_size,
             ACTIVATIONS.index(self.activation),
             int(self.causal),
-            0,
-            0,
+            CELL_NUMBERS[self.cell],
+            int(self.single_step),
         )
 
 
@@ -93,33 +111,31 @@ class Layout(NamedTuple):
     precision: int
     input_size: int
     size: int
-    lstm_layers: int
+    recurrent_layers: int
     directions: int
     conv_layers: int
     kernel_size: int
     activation: int
     causal: int
     cell: int
-    is_cell: int
+    single_step: int
 
 
-def run_stack(x: Tensor, h: Tensor | None, c: Tensor | None, *others: Any) -> tuple[Tensor, ...]:
-    """The op, which gives the output and the last h and c. A gradient through it is an error."""
+def run(op: Any, x: Tensor, h: Tensor | None, c: Tensor | None, *others: Any) -> tuple[Tensor, ...]:
+    """Calls `run_stack` or `run_cell`. A gradient through either is an error."""
     if is_exporting() or is_transforming():
-        raise RuntimeError(
-            "a frozen layer cannot be exported or differentiated, and takes no transform of "
-            "torch.func: use the original model for that"
-        )
+        raise RuntimeError(NO_EXPORT)
     if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, h, c)):
-        return _WithoutGradient.apply(x, h, c, *others)
-    return CPU.ops.run_stack.default(x, h, c, *others)
+        return _WithoutGradient.apply(x, h, c, op, *others)
+    return op(x, h, c, *others)
 
 
 class _WithoutGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, h: Tensor | None, c: Tensor | None, *others: Any) -> Any:
         ctx.shapes = [None if t is None else t.shape for t in (x, h, c)] + [None] * len(others)
-        return CPU.ops.run_stack.default(x, h, c, *others)
+        op, *arguments = others
+        return op(x, h, c, *arguments)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
@@ -141,7 +157,7 @@ _library.impl("refuse_gradient", _refuse_gradient, "CPU")
 _library.impl("refuse_gradient", lambda grad, shape: grad.new_empty(shape), "Meta")
 
 
-def _fake(
+def _fake_stack(
     x: Tensor,
     h: Tensor | None,
     _c: Tensor | None,
@@ -162,20 +178,34 @@ def _fake(
         batch = unsorted_indices.shape
     else:
         batch = (torch.library.get_ctx().new_dynamic_size(),)
-    state = layout.lstm_layers * layout.directions, *batch, layout.size
+    state = layout.recurrent_layers * layout.directions, *batch, layout.size
     y = x.new_empty(*x.shape[:-1], layout.directions * layout.size)
-    return y, x.new_empty(state), x.new_empty(state)
+    return y, *_fake_states(x, layout, state)
+
+
+def _fake_cell(x: Tensor, _h: Any, _c: Any, _packed: Tensor, numbers: list[int]) -> Any:
+    layout = Layout(*numbers)
+    return _fake_states(x, layout, (*x.shape[:-1], layout.size))
+
+
+def _fake_states(x: Tensor, layout: Layout, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    return x.new_empty(shape), x.new_empty(shape if CELLS[layout.cell].states == 2 else 0)
 
 
 def _fake_matrix(packed: Tensor, numbers: list[int], index: int) -> Tensor:
     layout = Layout(*numbers)
-    sizes = layout.input_size, layout.size, layout.lstm_layers, layout.directions
-    design = Design(
-        "float32", *sizes, conv_layers=layout.conv_layers, kernel_size=layout.kernel_size
+    sizes = layout.input_size, layout.size, layout.recurrent_layers, layout.directions
+    config = StackConfig(
+        "float32",
+        *sizes,
+        conv_layers=layout.conv_layers,
+        kernel_size=layout.kernel_size,
+        cell=CELLS[layout.cell].mode,
     )
-    return packed.new_empty(design.matrices()[index].shape, dtype=torch.float32).flatten(1)
+    return packed.new_empty(config.matrices()[index].shape, dtype=torch.float32).flatten(1)
 
 
 if not CPU.problem:
     torch.library.register_fake(CPU.ops.unpack_matrix.default, _fake_matrix)
-    torch.library.register_fake(CPU.ops.run_stack.default, _fake)
+    torch.library.register_fake(CPU.ops.run_stack.default, _fake_stack)
+    torch.library.register_fake(CPU.ops.run_cell.default, _fake_cell)

@@ -8,9 +8,15 @@ from torch.nn.utils import parametrize
 
 from cover_fast.model.conv import ConvStack
 from cover_fast.model.encoder import CoveREncoder
-from cover_fast.model.lstm import LSTM
+from cover_fast.model.recurrent import Recurrent
+from cover_fast.ops.cells import CELLS
 
-_KNOWN = nn.LSTM, LSTM, CoveREncoder, ConvStack
+_KNOWN = (
+    Recurrent,
+    CoveREncoder,
+    ConvStack,
+    *(kind for cell in CELLS for kind in (cell.layer, cell.single_step)),
+)
 
 
 def has_own_forward(layer: nn.Module) -> bool:
@@ -29,12 +35,12 @@ def declared_class(layer: nn.Module) -> type:
     return vars(kind).get("_declared", kind)
 
 
-def change_class(lstm: nn.LSTM, ours: type) -> None:
-    new = _combined(declared_class(lstm), ours)
-    if parametrize.is_parametrized(lstm):
+def change_class(layer: nn.Module, ours: type) -> None:
+    new = _combined(declared_class(layer), ours)
+    if parametrize.is_parametrized(layer):
         # Torch has put a class with the weights' properties over the real one.
-        new = type(type(lstm).__name__, (new,), dict(vars(type(lstm))))
-    lstm.__class__ = new
+        new = type(type(layer).__name__, (new,), dict(vars(type(layer))))
+    layer.__class__ = new
 
 
 @functools.cache
@@ -46,13 +52,13 @@ def _combined(theirs: type, ours: type) -> type:
         return ours
 
     # Pickle could not find this class by its name.
-    def reduce(self: LSTM, _protocol: int) -> tuple[Any, ...]:
+    def reduce(self: nn.Module, _protocol: int) -> tuple[Any, ...]:
         return _new, (theirs, ours), self.__getstate__()
 
     members = {"__module__": theirs.__module__, "__reduce_ex__": reduce, "_declared": theirs}
     return type(theirs.__name__, (theirs, ours), members)
 
 
-def _new(theirs: type, ours: type) -> LSTM:
+def _new(theirs: type, ours: type) -> nn.Module:
     """Pickles name this function."""
     return object.__new__(_combined(theirs, ours))

@@ -34,6 +34,7 @@ class Cell(NamedTuple):
 
 CELLS = (
     Cell("LSTM", nn.LSTM, nn.LSTMCell, gates=4, states=2, step=reference.lstm_step),
+    Cell("GRU", nn.GRU, nn.GRUCell, gates=3, states=1, step=reference.gru_step),
 )
 CELL_NUMBERS = {cell.mode: number for number, cell in enumerate(CELLS)}
 

@@ -86,6 +86,14 @@ def lstm_step(of_input: Tensor, of_h: Tensor, states: Sequence[Tensor]) -> list[
     return [output.sigmoid() * c.tanh(), c]
 
 
+def gru_step(of_input: Tensor, of_h: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    x_reset, x_update, x_candidate = of_input.chunk(3, 1)
+    h_reset, h_update, h_candidate = of_h.chunk(3, 1)
+    reset, update = (x_reset + h_reset).sigmoid(), (x_update + h_update).sigmoid()
+    candidate = (x_candidate + reset * h_candidate).tanh()
+    return [candidate + update * (states[0] - candidate)]
+
+
 def recurrent_layer(
     step: Step,
     x: Tensor,

@@ -119,7 +119,7 @@ def test_what_cannot_be_frozen_stays_with_one_warning(layer, cause):
 
 def test_nothing_to_freeze_is_a_warning():
     with pytest.warns(UserWarning, match="nothing to freeze"):
-        assert isinstance(freeze(nn.GRU(2, 2)), nn.GRU)
+        assert isinstance(freeze(nn.Linear(2, 2)), nn.Linear)
 
 
 @pytest.mark.parametrize(
@@ -309,4 +309,7 @@ def test_a_compiled_parent_can_read_a_weight():
     def run(x):
         return frozen(x.to(frozen.weight_ih_l0.dtype))[0]
 
-    assert torch.equal(torch.compile(run, backend="aot_eager", fullgraph=True)(X), run(X))
+    with torch._dynamo.config.patch(allow_rnn=True):
+        assert torch.equal(torch.compile(run, backend="aot_eager", fullgraph=True)(X), run(X))
+    torch.compiler.reset()
+    assert torch.equal(torch.compile(run, backend="aot_eager")(X), run(X))

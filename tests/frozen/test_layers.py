@@ -248,6 +248,13 @@ class Tagger(nn.Module):
         return self.convs(y, lengths) + c[0][:, None]
 
 
+@pytest.fixture
+def _compiles_rnns():
+    with torch._dynamo.config.patch(allow_rnn=True):
+        yield
+
+
+@pytest.mark.usefixtures("_compiles_rnns")
 @pytest.mark.parametrize(
     "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
 )
@@ -266,6 +273,7 @@ def test_a_frozen_model_compiles_into_one_graph(compiler, grad):
             y.sum().backward()
 
 
+@pytest.mark.usefixtures("_compiles_rnns")
 @pytest.mark.parametrize("in_order", [False, True])
 def test_packed_input_compiles(in_order):
     torch.compiler.reset()

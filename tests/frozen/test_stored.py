@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from ops.harness import Target, assert_close
+from ops.harness import LAYOUTS, Target, assert_close
 from torch import nn
 
 from cover_fast import ConvStack, CoveREncoder, _cpu, freeze
@@ -82,7 +82,7 @@ def test_format_1(precision):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"lstm.frozen_format": torch.tensor(2)}, "stored in format 2.*upgrade cover_fast"),
+        ({"lstm.frozen_format": torch.tensor(3)}, "stored in format 3.*upgrade cover_fast"),
         ({"lstm.frozen_format": None}, "not frozen; load them into the original"),
         ({"lstm.weight_hh_l0_scale": None}, "frozen in int8, and so needs weight_hh_l0_scale"),
         ({"lstm.weight_hh_l0": torch.ones(12, 3)}, "weight_hh_l0 must be torch.int8"),
@@ -96,3 +96,12 @@ def test_a_state_dict_that_does_not_fit_leaves_the_layer_as_it_was(change, messa
     with pytest.raises(RuntimeError, match=f"frozen layer lstm: .*{message}"):
         model.load_state_dict(state, strict=False)
     assert torch.equal(model.lstm(X)[0], before)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_strides_of_a_state_dict_do_not_matter(layout):
+    state, model = safetensors.torch.load_file(FIXTURE / "int8.safetensors"), build("int8")
+    model.load_state_dict(state)
+    expected = outputs(model)
+    model.load_state_dict({name: layout(x) if x.dim() else x for name, x in state.items()})
+    assert all(map(torch.equal, outputs(model), expected))

@@ -11,7 +11,7 @@ from torch.nn.utils import prune
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils._pytree import tree_leaves
 
-from cover_fast import LSTM, CoveREncoder
+from cover_fast import GRU, LSTM, CoveREncoder
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"
@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 LAYERS = {
     "lstm": lambda: LSTM(4, 3, 2, batch_first=True, bidirectional=True),
+    "gru": lambda: GRU(4, 3, 2, batch_first=True, bidirectional=True),
     "encoder": lambda: CoveREncoder(4, 3, 2, batch_first=True, bidirectional=True),
     "causal": lambda: CoveREncoder(4, 3, bias=False, batch_first=True, causal=True),
 }

@@ -15,11 +15,12 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
-from cover_fast import AdditiveAttention, ConvStack, CoveREncoder, use_backend
+from cover_fast import GRU, AdditiveAttention, ConvStack, CoveREncoder, use_backend
 
 LAYERS = {
     "conv": lambda: ConvStack(6, 2, activation="tanh"),
     "attention": lambda: AdditiveAttention(4, 6, 9),
+    "gru": lambda: GRU(6, 5, 2, batch_first=True),
     "encoder": lambda: CoveREncoder(6, 5, 2, batch_first=True, activation="tanh"),
     "encoder-with-lengths": lambda: CoveREncoder(6, 5, batch_first=True, activation="tanh"),
 }

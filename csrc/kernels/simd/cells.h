@@ -51,10 +51,50 @@ struct Lstm {
   }
 };
 
+// The reset gate multiplies the candidate's product with h, and its bias. So the terms are the
+// input's reset, update and candidate, and then those of h.
+struct Gru {
+  static constexpr CellShape kShape{3, 1, 5, true};
+
+  static Vec next_h(const Vec (&saved)[5]) {
+    const auto [reset, update, candidate, recalled, previous_h] = saved;
+    return candidate + update * (previous_h - candidate);
+  }
+
+  [[gnu::always_inline]] static void forward(const Vec (&terms)[6], Vec (&state)[1],
+                                             Vec (&saved)[5]) {
+    saved[0] = sigmoid(terms[0] + terms[3]);
+    saved[1] = sigmoid(terms[1] + terms[4]);
+    saved[2] = tanh(terms[2] + saved[0] * terms[5]);
+    saved[3] = terms[5];
+    saved[4] = state[0];
+    state[0] = next_h(saved);
+  }
+
+  [[gnu::always_inline]] static Vec backward(const Vec (&saved)[5], Vec (&grad_state)[1],
+                                             Vec (&grads)[6]) {
+    const auto [reset, update, candidate, recalled, previous_h] = saved;
+    const Vec grad_candidate = grad_state[0] * (1.f - update);
+    grads[2] = grad_candidate * (1.f - candidate * candidate);
+    grads[5] = grads[2] * reset;
+    grads[0] = grads[3] = grads[5] * (1.f - reset) * recalled;
+    grads[1] = grads[4] = grad_candidate * update * (previous_h - candidate);
+    grad_state[0] *= update;
+    return next_h(saved);
+  }
+
+  template <int>
+  [[gnu::always_inline]] static Vec infer(const Vec (&terms)[6], const Vec (&state)[1]) {
+    Vec next[1] = {state[0]}, unused[5];
+    forward(terms, next, unused);
+    return next[0];
+  }
+};
+
 template <class... Cells>
 struct CellList {};
 
 // In the order of cover_fast/ops/cells.py.
-using AllCells = CellList<Lstm>;
+using AllCells = CellList<Lstm, Gru>;
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

@@ -1,4 +1,4 @@
-"""Changes the LSTMs of someone else's model into ours, in place."""
+"""`restore`."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -9,7 +9,7 @@ from cover_fast.config import check_activation
 from cover_fast.model.classes import change_class, has_own_forward
 from cover_fast.model.conv import Convolutions
 from cover_fast.model.encoder import CoveREncoder, convolutions_for
-from cover_fast.model.lstm import LSTM
+from cover_fast.model.survey import check_model
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -20,22 +20,6 @@ class _Top(NamedTuple):
     convs: Convolutions
     activation: str
     causal: bool
-
-
-def accelerate(model: Model) -> Model:
-    """Changes each `nn.LSTM` of `model`, the model itself included, into a `cover_fast.LSTM`.
-
-    Only their class changes. Parameters stay the same objects, so optimisers, hooks, tied weights
-    and parametrizations go on working, and the state dict is the same. A subclass that has its own
-    `forward` is left as it is. Returns `model`.
-    """
-    _check_module(model)
-    for module in model.modules():
-        if isinstance(module, nn.LSTM) and not (
-            isinstance(module, LSTM) or has_own_forward(module)
-        ):
-            change_class(module, LSTM)
-    return model
 
 
 def restore(
@@ -53,7 +37,7 @@ def restore(
     key that is missing, unknown or of another shape is a `ValueError`, and `model` is then left as
     it was.
     """
-    _check_module(model)
+    check_model(model)
     if not isinstance(state_dict, Mapping):
         raise TypeError(f"state_dict must be a dict of tensors, got {type(state_dict).__name__}")
     if activation is not None:
@@ -74,11 +58,6 @@ def restore(
         encoder._put_on_top(*top)
     model.load_state_dict(state_dict)
     return model
-
-
-def _check_module(model: nn.Module) -> None:
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
 
 
 def _takes_convolutions(lstm: nn.LSTM, prefix: str, state_dict: Mapping[str, Any]) -> bool:

@@ -1,0 +1,92 @@
+"""The copies that a frozen layer hands out of its weights. An edit of one would be lost."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cover_fast.model.conv import Convolutions
+
+
+def refusal(what: str) -> str:
+    return (
+        f"a frozen layer's {what} cannot be set or edited: change the original, and freeze it again"
+    )
+
+
+class ReadOnly(Tensor):
+    """Raises an error when it is written to, and so do its views. Other results are plain."""
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func == Tensor.data.__set__ and isinstance(args[0], cls):  # type: ignore[attr-defined]
+            raise RuntimeError(refusal("weights"))
+        versions: list[tuple[Tensor, int]] = []
+
+        def unwrapped(x: Tensor) -> Tensor:
+            if not isinstance(x, cls):
+                return x
+            plain = _as_class(x, Tensor)
+            versions.append((plain, plain._version))
+            return plain
+
+        args = _mapped(unwrapped, args)
+        kwargs = {key: _mapped(unwrapped, x) for key, x in (kwargs or {}).items()}
+        result = func(*args, **kwargs)
+        if any(x._version != version for x, version in versions):
+            raise RuntimeError(refusal("weights"))
+        if func is Tensor.numpy:
+            result.flags.writeable = False
+        ours = {_address(x) for x, _ in versions}
+        return _mapped(lambda x: _as_class(x, cls) if _address(x) in ours else x, result)
+
+
+def read_only(make: Callable[[], Tensor]) -> Tensor:
+    """What `make` returns. It runs outside inference mode, where torch counts a tensor's edits."""
+    if torch.compiler.is_compiling():
+        return make()
+    with torch.inference_mode(False):
+        return _as_class(make(), ReadOnly)
+
+
+def _as_class(x: Tensor, kind: type[Tensor]) -> Tensor:
+    with torch._C.DisableTorchFunctionSubclass():
+        return x.as_subclass(kind)
+
+
+def _address(x: Tensor) -> int | None:
+    is_plain = type(x) is Tensor and x.layout == torch.strided
+    return x.untyped_storage().data_ptr() if is_plain else None
+
+
+def _mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)(_mapped(change, x) for x in value)
+    return value
+
+
+class ReadOnlyConv(nn.Conv1d):
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        channels, _, taps = weight.shape
+        super().__init__(channels, channels, taps, padding=taps // 2, device="meta")
+        self.weight = nn.Parameter(weight, requires_grad=False)
+        self.bias = nn.Parameter(bias, requires_grad=False)
+        self._is_sealed = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_is_sealed" in vars(self) and name != "training":
+            raise AttributeError(refusal("convolutions"))
+        super().__setattr__(name, value)
+
+
+class ReadOnlyConvolutions(Convolutions):
+    def __setitem__(self, index: int, module: nn.Module) -> None:
+        raise TypeError(refusal("convolutions"))
+
+    def __delitem__(self, index: int | slice) -> None:
+        raise TypeError(refusal("convolutions"))

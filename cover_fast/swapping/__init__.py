@@ -1,0 +1,1 @@
+"""Changes the layers of someone else's model into ours, in place."""
