@@ -13,6 +13,7 @@ import subprocess
 import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 
 import pybind11
@@ -97,7 +98,7 @@ def extensions(nvcc: str | None) -> list[Extension]:
 
 
 def find_nvcc() -> str | None:
-    """An nvcc that suits torch. No GPU need be there, and a torch without CUDA takes any nvcc."""
+    """No GPU need be there. The CUDA runtime is linked in, so its version need not be torch's."""
     if os.environ.get("COVER_FAST_BUILD_CUDA") == "0" or sys.platform != "linux":
         return None
     if torch.version.hip:
@@ -109,15 +110,20 @@ def find_nvcc() -> str | None:
         note("found no nvcc; building without the CUDA kernels")
         return None
     release = re.search(r"release (\d+)", subprocess.check_output([nvcc, "--version"], text=True))
-    major, wanted = int(release[1]) if release else 0, torch.version.cuda
-    if major < 12 or (wanted and major != int(wanted.split(".")[0])):
-        needed = f"torch has CUDA {wanted}" if wanted else "12 is the least"
-        note(f"{nvcc} is of CUDA {major}, and {needed}; building without the CUDA kernels")
+    if (major := int(release[1]) if release else 0) < 12:
+        note(f"{nvcc} is of CUDA {major}, and 12 is the least; building without the CUDA kernels")
         return None
     return nvcc
 
 
-def architectures() -> list[str]:
+def host_compiler() -> list[str]:
+    """nvcc's flags for CXX, which may have a launcher before the compiler and options after it."""
+    words = shlex.split(os.environ.get("CXX", ""))
+    programs = list(takewhile(lambda word: not word.startswith("-"), words))
+    return ["-ccbin", programs[-1]] if programs else []
+
+
+def architectures(nvcc: str) -> list[str]:
     """nvcc's flags for the GPUs of TORCH_CUDA_ARCH_LIST, or else for Turing and all later ones."""
     flags, targets = [], []
     for entry in re.findall(r"[^;,\s]+", os.environ.get("TORCH_CUDA_ARCH_LIST", "")):
@@ -129,11 +135,16 @@ def architectures() -> list[str]:
             code = f"sm_{sm},compute_{sm}" if match[3] else f"sm_{sm}"
             flags.append(f"-gencode=arch=compute_{sm},code=[{code}]")
             targets.append(entry)
-    built = ", ".join(targets) or "7.5, 8.0, 9.0 and, through PTX, later GPUs; none older"
-    note(f"building the CUDA kernels for compute capability {built}")
-    return flags or [
+    if flags:
+        note(f"building the CUDA kernels for compute capability {', '.join(targets)}")
+        return flags
+    # Machine code wherever it can be had, since a driver refuses the PTX of a newer toolkit.
+    known = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
+    later = [code for code in ("sm_80", "sm_90", "sm_100", "sm_120") if code in known]
+    note(f"building the CUDA kernels for sm_75, {', '.join(later)} and, through PTX, later GPUs")
+    return [
         "-gencode=arch=compute_75,code=[sm_75]",
-        "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]",
+        f"-gencode=arch=compute_80,code=[{','.join(later)},compute_80]",
     ]
 
 
@@ -148,7 +159,7 @@ class Build(BuildExtension):  # type: ignore[misc]
             ext.extra_objects = self.compiler.object_filenames(shared, output_dir=self.build_temp)
             ext.depends += ext.extra_objects
         if self.nvcc and ext.name.endswith("_cuda"):
-            command = [self.nvcc, *NVCC_FLAGS, *architectures()]
+            command = [self.nvcc, *NVCC_FLAGS, *host_compiler(), *architectures(self.nvcc)]
             sources = files("csrc/cuda", "*.cu")
             with ThreadPoolExecutor(int(os.environ["MAX_JOBS"])) as pool:
                 ext.extra_objects = list(pool.map(lambda cu: self.compile_cu(command, cu), sources))

@@ -1,4 +1,4 @@
-"""The two ops against eager PyTorch and, under --full, against `torch.compile`."""
+"""The ops against eager PyTorch and, under --full, against `torch.compile`."""
 
 from functools import partial
 
@@ -69,12 +69,25 @@ def test_attention(contest, width, shape, backward):
 
 
 @memory.needs_linux
+def test_scores(contest, report):
+    leaves = [torch.randn(shape, requires_grad=True) for shape in [(32, 50, 256)] * 2 + [(256,)]]
+    query, keys, v = leaves
+    works = (
+        lambda: ops.additive_scores(*leaves),
+        lambda: (query[:, :, None] + keys[:, None]).tanh() @ v,
+    )
+    name = "Scores, batch 32, 50 queries over 50 tokens"
+    contest(name, 256, True, *works, leaves)
+    ours, theirs = (memory.peak(passes(work, leaves, backward=True)) for work in works)
+    notes = memory.columns(ours, theirs)
+    report.rows.append(Row("Peak memory", f"{name}, with backward, width 256", notes=notes))
+
+
+@memory.needs_linux
 def test_memory_of_attention(report):
     *functions, leaves = attention_case(32, 50, 50, 1000)
     ours, theirs = (memory.peak(passes(f, leaves, backward=True)) for f in functions)
     assert ours > 0
-    name = "Attention, batch 32, 50 queries over 50 tokens, with backward"
-    report.captions["Peak memory"] = (
-        "The most memory that the work adds at any moment, at width 1000."
-    )
+    name = "Attention, batch 32, 50 queries over 50 tokens, with backward, width 1000"
+    report.captions["Peak memory"] = "The most memory that the work adds at any moment."
     report.rows.append(Row("Peak memory", name, notes=memory.columns(ours, theirs)))

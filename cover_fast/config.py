@@ -10,6 +10,8 @@ from cover_fast.layouts import LAYOUTS, DecoderLayout
 PAD, UNKNOWN, START, END = range(4)
 
 ACTIVATIONS = "relu", "tanh", "sigmoid"
+# The entry of a state dict that says which one its convolutions have, and whether they are causal.
+CONV_OPTIONS_KEY = "convs._extra_state"
 _CHOICES: dict[str, Collection[str]] = {
     "decoder": LAYOUTS,
     "attention_score": ("additive", "bilinear", "dot"),

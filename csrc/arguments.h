@@ -111,11 +111,11 @@ T* output(const Tensor& tensor) {
   return static_cast<T*>(tensor.mutable_data_ptr());
 }
 
-inline Activation parse_activation(const std::string& name) {
-  if (name == "relu") return Activation::kRelu;
-  if (name == "tanh") return Activation::kTanh;
-  if (name == "sigmoid") return Activation::kSigmoid;
-  refuse("activation must be one of relu, tanh, sigmoid, got '", name, "'");
+inline Activation checked_activation(int64_t number) {
+  if (number < 0 || number > int(Activation::kSigmoid)) {
+    refuse("activation must be 0 for relu, 1 for tanh or 2 for sigmoid, got ", number);
+  }
+  return Activation(number);
 }
 
 struct ConvArguments {
@@ -138,23 +138,34 @@ struct ConvArguments {
   }
 };
 
-struct AttentionArguments {
-  int64_t batch, queries, steps, width, value_width;
-  Tensor query, keys, values, v;
+struct ScoreArguments {
+  int64_t batch, queries, steps, width;
+  Tensor query, keys, v;
+
+  ScoreArguments(const Placement& place, const Tensor& any_query, const Tensor& any_keys,
+                 const Tensor& any_v) {
+    check_dimensions("query", any_query, 3);
+    check_dimensions("keys", any_keys, 3);
+    batch = any_query.size(0), queries = any_query.size(1), width = any_query.size(2);
+    steps = any_keys.size(1);
+    query = place.checked("query", any_query, any_query.sizes());
+    keys = place.checked("keys", any_keys, {batch, steps, width});
+    v = place.checked("v", any_v, {width});
+  }
+};
+
+struct AttentionArguments : ScoreArguments {
+  int64_t value_width;
+  Tensor values;
   std::optional<Tensor> mask;
 
   AttentionArguments(const Placement& place, const Tensor& any_query, const Tensor& any_keys,
                      const Tensor& any_values, const Tensor& any_v,
-                     const std::optional<Tensor>& any_mask) {
-    check_dimensions("query", any_query, 3);
-    check_dimensions("keys", any_keys, 3);
+                     const std::optional<Tensor>& any_mask)
+      : ScoreArguments(place, any_query, any_keys, any_v) {
     check_dimensions("values", any_values, 3);
-    batch = any_query.size(0), queries = any_query.size(1), width = any_query.size(2);
-    steps = any_keys.size(1), value_width = any_values.size(2);
-    query = place.checked("query", any_query, any_query.sizes());
-    keys = place.checked("keys", any_keys, {batch, steps, width});
+    value_width = any_values.size(2);
     values = place.checked("values", any_values, {batch, steps, value_width});
-    v = place.checked("v", any_v, {width});
     if (any_mask) mask = place.with(ScalarType::Bool).checked("mask", *any_mask, {batch, steps});
   }
 };

@@ -216,7 +216,13 @@ def test_a_pickle_is_never_opened(folder):
 @pytest.mark.parametrize("changes", [{}, {"tie_embeddings": True, "decoder_layers": 3}])
 def test_the_shapes_without_torch_are_the_models(preset, changes):
     model = random_model(preset, **changes)
-    assert weight_shapes(model.config) == {n: [*x.shape] for n, x in model.state_dict().items()}
+    assert weight_shapes(model.config) == {n: [*x.shape] for n, x in model.weights().items()}
+
+
+def test_a_folder_may_hold_a_whole_state_dict(tmp_path):
+    save_model(model := random_model(), tmp_path)
+    save_file(model.state_dict(), tmp_path / "model.safetensors")
+    torch.testing.assert_close(load_model(tmp_path).state_dict(), model.state_dict())
 
 
 def store_weights_as(folder, dtype):

@@ -111,7 +111,7 @@ def from_folders(origin: Origin) -> EngineParts:
 
 
 def arrays_of(model: "Seq2Seq") -> dict[str, Array]:
-    return {name: Array.of(tensor) for name, tensor in model.state_dict().items()}
+    return {name: Array.of(tensor) for name, tensor in model.weights().items()}
 
 
 def _first_of_alike(configs: list[ModelConfig]) -> ModelConfig:

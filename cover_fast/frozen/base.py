@@ -7,9 +7,11 @@ from typing import Any, NoReturn, Self
 import torch
 from torch import Tensor, nn
 
+from cover_fast.config import CONV_OPTIONS_KEY
 from cover_fast.frozen import stored
 from cover_fast.frozen.read_only import read_only, refusal
 from cover_fast.frozen.stack import INPUT_SCALE, NO_EXPORT, StackConfig
+from cover_fast.model import conv_options
 from cover_fast.ops.arguments import is_autocasting
 from cover_fast.ops.libraries import CPU
 
@@ -55,7 +57,7 @@ class FrozenLayer(nn.Module):
         raise RuntimeError(NO_EXPORT)
 
     def _copy_of(self, name: str) -> Tensor:
-        return read_only(lambda: self._weight(name).to(self._dtype))
+        return read_only(self._weight(name).to(self._dtype))
 
     def _weight(self, name: str) -> Tensor:
         """A float32 copy of one weight or bias, as it was rounded."""
@@ -76,6 +78,8 @@ class FrozenLayer(nn.Module):
     def _as_float32(self, name: str, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(x).__name__}")
+        if x.is_cpu and x.dtype is self._dtype is torch.float32:
+            return x
         if not x.is_cpu:
             raise ValueError(
                 f"a frozen layer runs on the CPU, but {name} is on {x.device}: keep the model and "
@@ -83,7 +87,7 @@ class FrozenLayer(nn.Module):
             )
         if x.dtype != self._dtype and not (x.is_floating_point() and is_autocasting(x.device)):
             raise ValueError(f"{name} must be {self._dtype} like the layer, got {x.dtype}")
-        return x if x.dtype == torch.float32 else x.float()
+        return x.float()
 
     def _as_own_dtype(self, results: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         dtype = self._dtype
@@ -117,6 +121,11 @@ class FrozenLayer(nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         nn.Module._save_to_state_dict(self, destination, prefix, keep_vars)
         destination.update({prefix + name: x for name, x in self._to_stored().items()})
+        if self._stack.conv_layers:
+            destination[prefix + CONV_OPTIONS_KEY] = self._conv_options().tensor("cpu")
+
+    def _conv_options(self) -> conv_options.ConvOptions:
+        return conv_options.ConvOptions(self._stack.activation, bool(self._stack.causal))
 
     def _load_from_state_dict(
         self,
@@ -130,7 +139,8 @@ class FrozenLayer(nn.Module):
     ) -> None:
         """Takes all of its weights, or none."""
         keys = {name: prefix + name for name in stored.entries(self._stack)}
-        others = {key: x for key, x in state_dict.items() if key not in keys.values()}
+        ours = {*keys.values(), prefix + CONV_OPTIONS_KEY}
+        others = {key: x for key, x in state_dict.items() if key not in ours}
         nn.Module._load_from_state_dict(
             self, others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
@@ -139,6 +149,7 @@ class FrozenLayer(nn.Module):
         if not tensors:
             return
         try:
+            conv_options.check_options(state_dict, prefix, self._conv_options())
             vars(self).update(packed(self._stack, stored.from_stored(self._stack, tensors)))
         except ValueError as error:
             error_msgs.append(f"cannot load the frozen layer {prefix.rstrip('.')}: {error}")

@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import PackedSequence
 from cover_fast.frozen.base import FrozenLayer
 from cover_fast.frozen.read_only import ReadOnlyConv, ReadOnlyConvolutions
 from cover_fast.frozen.stack import run
-from cover_fast.model.conv import Convolutions
+from cover_fast.model.conv import Convolutions, check_streams
 from cover_fast.model.recurrent import Input, Lengths
 from cover_fast.ops.arguments import check_shape, integer_lengths
 from cover_fast.ops.cells import CELL_NUMBERS, CELLS, Cell
@@ -97,11 +97,29 @@ class FrozenConvStack(_WithConvolutions):
     """What `freeze` makes of a `ConvStack`."""
 
     def forward(self, x: Tensor, lengths: Lengths = None) -> Tensor:
-        check_shape("x", x, "B", "T", self._stack.size)
+        return self._run(x, None, lengths)[0]
+
+    def stream(
+        self, x: Tensor, past: Tensor | None = None, lengths: Lengths = None
+    ) -> tuple[Tensor, Tensor]:
+        check_streams(self._stack.causal)
+        return self._run(x, past, lengths)
+
+    def _run(self, x: Tensor, past: Tensor | None, lengths: Lengths) -> tuple[Tensor, Tensor]:
+        config = self._stack
+        check_shape("x", x, "B", "T", config.size)
+        if past is not None:
+            check_shape(
+                "past", past, config.conv_layers * (config.kernel_size - 1), len(x), config.size
+            )
+            past = self._as_float32("past", past)
         if lengths is not None:
             lengths = integer_lengths(lengths).cpu()
-        arguments = self._as_float32("x", x), None, None, self._packed, self._layout, lengths
-        return self._as_own_dtype(run(CPU.ops.run_stack.default, *arguments, None, None, True))[0]
+        arguments = self._as_float32("x", x), None, past, self._packed, self._layout, lengths
+        y, _, past = self._as_own_dtype(
+            run(CPU.ops.run_stack.default, *arguments, None, None, True)
+        )
+        return y, past
 
     def extra_repr(self) -> str:
         return f"{self._stack.size}, {self._stack.conv_layers}, precision={self._stack.precision}"

@@ -16,7 +16,7 @@ def refusal(what: str) -> str:
 
 
 class ReadOnly(Tensor):
-    """Raises an error when it is written to, and so do its views. Other results are plain."""
+    """Raises an error when its values are changed, and so do its views. Other results are plain."""
 
     @classmethod
     def __torch_function__(
@@ -24,37 +24,28 @@ class ReadOnly(Tensor):
     ) -> Any:
         if func == Tensor.data.__set__ and isinstance(args[0], cls):  # type: ignore[attr-defined]
             raise RuntimeError(refusal("weights"))
-        versions: list[tuple[Tensor, int]] = []
+        watched: list[tuple[Tensor, Tensor]] = []
 
         def unwrapped(x: Tensor) -> Tensor:
             if not isinstance(x, cls):
                 return x
-            plain = _as_class(x, Tensor)
-            versions.append((plain, plain._version))
+            plain = x.as_subclass(Tensor)
+            watched.append((plain, plain.clone()))
             return plain
 
         args = _mapped(unwrapped, args)
         kwargs = {key: _mapped(unwrapped, x) for key, x in (kwargs or {}).items()}
         result = func(*args, **kwargs)
-        if any(x._version != version for x, version in versions):
+        if not all(torch.equal(now, before) for now, before in watched):
             raise RuntimeError(refusal("weights"))
         if func is Tensor.numpy:
             result.flags.writeable = False
-        ours = {_address(x) for x, _ in versions}
-        return _mapped(lambda x: _as_class(x, cls) if _address(x) in ours else x, result)
+        ours = {_address(x) for x, _ in watched}
+        return _mapped(lambda x: x.as_subclass(cls) if _address(x) in ours else x, result)
 
 
-def read_only(make: Callable[[], Tensor]) -> Tensor:
-    """What `make` returns. It runs outside inference mode, where torch counts a tensor's edits."""
-    if torch.compiler.is_compiling():
-        return make()
-    with torch.inference_mode(False):
-        return _as_class(make(), ReadOnly)
-
-
-def _as_class(x: Tensor, kind: type[Tensor]) -> Tensor:
-    with torch._C.DisableTorchFunctionSubclass():
-        return x.as_subclass(kind)
+def read_only(x: Tensor) -> Tensor:
+    return x if torch.compiler.is_compiling() else x.as_subclass(ReadOnly)
 
 
 def _address(x: Tensor) -> int | None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from cover_fast.config import ACTIVATIONS
 from cover_fast.ops.cells import CELL_NUMBERS, CELLS
 from cover_fast.ops.libraries import CPU
-from cover_fast.ops.tracing import is_exporting, is_transforming
+from cover_fast.ops.tracing import is_exporting_or_transforming
 
 PRECISIONS = "float32", "float16", "int8"
 # A factor for each feature of the input. The weights of a `scaled` matrix are divided by it.
@@ -123,7 +123,7 @@ class Layout(NamedTuple):
 
 def run(op: Any, x: Tensor, h: Tensor | None, c: Tensor | None, *others: Any) -> tuple[Tensor, ...]:
     """Calls `run_stack` or `run_cell`. A gradient through either is an error."""
-    if is_exporting() or is_transforming():
+    if is_exporting_or_transforming():
         raise RuntimeError(NO_EXPORT)
     if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, h, c)):
         return _WithoutGradient.apply(x, h, c, op, *others)
@@ -189,7 +189,9 @@ def _fake_cell(x: Tensor, _h: Any, _c: Any, _packed: Tensor, numbers: list[int])
 
 
 def _fake_states(x: Tensor, layout: Layout, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    return x.new_empty(shape), x.new_empty(shape if CELLS[layout.cell].states == 2 else 0)
+    past_rows = layout.causal * layout.conv_layers * (layout.kernel_size - 1)
+    c_shape = (shape[0] + past_rows, *shape[1:]) if CELLS[layout.cell].states == 2 else (0,)
+    return x.new_empty(shape), x.new_empty(c_shape)
 
 
 def _fake_matrix(packed: Tensor, numbers: list[int], index: int) -> Tensor:

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from cover_fast import ops
 from cover_fast.config import check_activation
+from cover_fast.model.conv_options import StoresOptions
 from cover_fast.ops import reference
+from cover_fast.ops.arguments import check_shape, checked_lengths
 from cover_fast.ops.conv import packed_conv_stack
 
 
@@ -56,8 +58,55 @@ class Convolutions(nn.ModuleList):
         self, x: Tensor, lengths: Tensor | None, activation: str, causal: bool = False
     ) -> Tensor:
         """On a padded batch [B, T, C]."""
+        weights, biases = self._weights(x)
+        return self._run(x, weights, biases, lengths, activation, causal)
+
+    def on_rows(self, x: Tensor, lengths: Tensor, activation: str) -> Tensor:
+        """On the CPU kernel's packed rows [N, C]."""
+        return packed_conv_stack(x, *self._weights(x), lengths, activation)
+
+    def past_rows(self) -> int:
+        """How many earlier inputs causal convolutions need, in all."""
+        rows = 0
+        for conv in self:
+            kernel_size: tuple[int] = conv.kernel_size  # type: ignore[assignment]
+            rows += kernel_size[0] - 1
+        return rows
+
+    def stream(
+        self, x: Tensor, past: Tensor | None, lengths: Tensor | None, activation: str
+    ) -> tuple[Tensor, Tensor]:
+        """Causally on a chunk [B, T, C], after `past` [past_rows, B, C], which holds each layer's
+        last inputs. Returns the output, and the past at each sequence's own end."""
+        if past is None:
+            past = x.new_zeros(self.past_rows(), x.size(0), x.size(2))
+        if self.past_rows() == 0:
+            return self.forward(x, lengths, activation, True), past
+        weights, biases = self._weights(x)
+        reach = self.past_rows() // len(weights)
+        ends: Tensor | None = None
+        kept = torch.arange(reach, device=x.device).expand(x.size(0), reach) + x.size(1)
+        if lengths is not None:
+            lengths = lengths.to(x.device)
+            ends, kept = lengths + reach, torch.arange(reach, device=x.device) + lengths[:, None]
+        pasts: list[Tensor] = []
+        for i in range(len(weights)):
+            before = past[i * reach : (i + 1) * reach].transpose(0, 1)
+            joined = torch.cat([before.to(x.dtype), x], dim=1)
+            pasts.append(reference.steps_at(joined, kept).transpose(0, 1).to(past.dtype))
+            x = self._run(joined, [weights[i]], [biases[i]], ends, activation, True)[:, reach:]
+        return x.contiguous(), torch.cat(pasts)
+
+    def _run(
+        self,
+        x: Tensor,
+        weights: list[Tensor],
+        biases: list[Tensor],
+        lengths: Tensor | None,
+        activation: str,
+        causal: bool,
+    ) -> Tensor:
         if not torch.jit.is_scripting():
-            weights, biases = self._weights(x)
             return ops.conv_stack(
                 x,
                 weights,
@@ -67,33 +116,38 @@ class Convolutions(nn.ModuleList):
                 causal=causal,
                 backend=self.backend,
             )
-        for conv in self:
-            weight, bias = conv.weight, conv.bias
-            assert isinstance(weight, Tensor)
-            assert isinstance(bias, Tensor)
+        for weight, bias in zip(weights, biases):  # noqa: B905
             x = reference.conv_layer(x, weight, bias, lengths, activation, causal)
         return x
 
-    def on_rows(self, x: Tensor, lengths: Tensor, activation: str, causal: bool) -> Tensor:
-        """On the CPU kernel's packed rows [N, C]."""
-        return packed_conv_stack(x, *self._weights(x), lengths, activation, causal=causal)
-
     def _weights(self, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        convs: list[Any] = list(self)
-        for conv in convs:
-            # Pruning and the older weight norms keep a plain tensor, which a hook makes anew before
-            # each call of the module. A call on no sentences runs that hook.
-            if "weight" in conv.__dict__ or "bias" in conv.__dict__:
-                conv(like.new_empty(0, conv.in_channels, 1))
-        return [conv.weight for conv in convs], [conv.bias for conv in convs]
+        weights: list[Tensor] = []
+        biases: list[Tensor] = []
+        for conv in self:
+            if not torch.jit.is_scripting():
+                _run_hooks(conv, like)
+            weight, bias = conv.weight, conv.bias
+            assert isinstance(weight, Tensor)
+            assert isinstance(bias, Tensor)
+            weights.append(weight)
+            biases.append(bias)
+        return weights, biases
 
 
-class ConvStack(nn.Module):
+def _run_hooks(conv: Any, like: Tensor) -> None:
+    """Pruning and the older weight norms keep a plain tensor, which a hook makes anew before each
+    call of the module. A call on no sentences runs that hook."""
+    if "weight" in conv.__dict__ or "bias" in conv.__dict__:
+        conv(like.new_empty(0, conv.in_channels, 1))
+
+
+class ConvStack(StoresOptions):
     """`num_layers` times `x = x + activation(conv1d(x))`: CoveR's top, for a GRU or anything else.
 
     `forward(x, lengths=None)` takes `x` [B, T, channels] and `lengths` [B], and returns
     [B, T, channels] with zeros past each length. `activation` is `relu`, `tanh` or `sigmoid`.
-    With `causal`, all padding is on the left, so that no output depends on a later input.
+    With `causal`, all padding is on the left, so that no output depends on a later input, and
+    `stream` takes a sequence in chunks.
     """
 
     causal = False  # for older pickles, which lack it
@@ -122,8 +176,29 @@ class ConvStack(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor | Sequence[int] | None = None) -> Tensor:
         return self.convs(x, lengths, self.activation, self.causal)
 
+    def stream(
+        self, x: Tensor, past: Tensor | None = None, lengths: Tensor | Sequence[int] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The output of a causal stack on the next chunk of its sequences, and their new past.
+
+        `past` is None at the start, and then what the last call returned. It has the shape
+        [num_layers * (kernel_size - 1), B, channels].
+        """
+        check_streams(self.causal)
+        check_shape("x", x, "B", "T", "C")
+        if past is not None:
+            check_shape("past", past, self.convs.past_rows(), x.size(0), x.size(2))
+        if lengths is not None:
+            lengths = checked_lengths(lengths, x.size(0), x.size(1))
+        return self.convs.stream(x, past, lengths, self.activation)
+
     def extra_repr(self) -> str:
         return describe(self.activation, self.causal)
+
+
+def check_streams(causal: bool) -> None:
+    if not causal:
+        raise ValueError("stream needs causal=True, since other convolutions look ahead")
 
 
 def describe(activation: str, causal: bool) -> str:

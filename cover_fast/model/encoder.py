@@ -3,10 +3,12 @@
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from cover_fast.model.conv import Convolutions, describe
+from cover_fast.model.conv_options import StoresOptions
 from cover_fast.model.exporting import listed_pair
 from cover_fast.model.lstm import LSTM
 from cover_fast.model.recurrent import Input, Lengths
@@ -26,17 +28,17 @@ _OPTIONS = (
 )
 
 
-class CoveREncoder(LSTM):
+class CoveREncoder(LSTM, StoresOptions):
     """An `nn.LSTM` with residual convolutions over its outputs.
 
     It takes `nn.LSTM`'s arguments, and then the number of convolutions, their odd width and their
-    activation (`relu`, `tanh` or `sigmoid`). Its state dict is `nn.LSTM`'s plus `convs.{i}.weight`
-    and `convs.{i}.bias`. Three convolutions of width 3 about triple the parameters of a
-    bidirectional LSTM of one layer.
+    activation (`relu`, `tanh` or `sigmoid`). Its state dict is `nn.LSTM`'s plus entries under
+    `convs`. Three convolutions of width 3 about triple the parameters of a bidirectional LSTM of
+    one layer. They change the output alone, and not `h_n`.
 
-    The convolutions look ahead, so a padded batch needs `lengths` or packing. With `causal` they
-    look only back, as a language model needs. Either way a sequence must be fed whole, since the
-    convolutions keep no state between calls.
+    The convolutions look ahead, so a padded batch needs `lengths` or packing, and a sequence must
+    be fed whole. With `causal` they look only back, as a language model needs, and a sequence can
+    be fed in chunks. `c_n` then has their last inputs as further layers.
     """
 
     def __init__(
@@ -126,43 +128,89 @@ class CoveREncoder(LSTM):
     ) -> tuple[Any, State]:
         """Takes and returns what `cover_fast.LSTM` does."""
         input, states, lengths = self._checked(input, hx, lengths)
-        if self._has_kernel(input):  # and then the convolutions take its packed rows too
+        if self._has_kernel(input) and not self.causal:  # the convolutions take its packed rows too
             batch = Packing(input, lengths, self.batch_first)
             rows, (h, c) = self._on_rows(batch, states, on_kernel=True)
-            rows = self.convs.on_rows(rows, batch.lengths, self.activation, self.causal)
-            output = batch.unpack(rows)
+            output = batch.unpack(self.convs.on_rows(rows, batch.lengths, self.activation))
             return output.contiguous() if isinstance(output, Tensor) else output, (h, c)
+        states, past = self._part_from_past(states)
         output, state = super().forward(input, states, lengths)
         if isinstance(output, PackedSequence):
-            return self._convolve_packed(output), state
-        return self._convolve_padded(output, lengths), state
-
-    def _convolve_padded(self, output: Tensor, lengths: Tensor | None) -> Tensor:
-        y = self.convs(self._as_batch(output), lengths, self.activation, self.causal)
-        return self._as_given(y, output).contiguous()
-
-    def _convolve_packed(self, output: PackedSequence) -> PackedSequence:
-        if len(self.convs) == 0:
-            return output
-        in_sorted_order = PackedSequence(output.data, output.batch_sizes, None, None)
-        x, lengths = pad_packed_sequence(in_sorted_order, batch_first=True)
-        y = self.convs(x, lengths, self.activation, self.causal)
-        rows, batch_sizes, _, _ = pack_padded_sequence(y, lengths, batch_first=True)
-        return PackedSequence(rows, batch_sizes, output.sorted_indices, output.unsorted_indices)
+            return self._convolve_packed(output, state, past)
+        return self._convolve_padded(output, state, past, lengths)
 
     def _scripted_padded(
         self, input: Tensor, hx: State | None = None, lengths: Tensor | None = None
     ) -> tuple[Tensor, State]:
-        output, last = self._graph_on_padded(input, listed_pair(hx), lengths)
+        states, past = self._part_from_past(listed_pair(hx))
+        output, last = self._graph_on_padded(input, states, lengths)
         if lengths is not None:
-            lengths = lengths.reshape(-1).to(input.device)
-        return self._convolve_padded(output, lengths), (last[0], last[1])
+            lengths = lengths.reshape(-1).to(input.device).clamp(0, self._as_batch(input).size(1))
+        return self._convolve_padded(output, (last[0], last[1]), past, lengths)
 
     def _scripted_packed(
         self, input: PackedSequence, hx: State | None = None
     ) -> tuple[PackedSequence, State]:
-        output, last = self._graph_on_packed(input, listed_pair(hx))
-        return self._convolve_packed(output), (last[0], last[1])
+        states, past = self._part_from_past(listed_pair(hx))
+        output, last = self._graph_on_packed(input, states)
+        return self._convolve_packed(output, (last[0], last[1]), past)
+
+    def _part_from_past(
+        self, states: list[Tensor] | None
+    ) -> tuple[list[Tensor] | None, Tensor | None]:
+        """The LSTM's own states, and what causal convolutions have appended to c."""
+        if states is None or not self.causal or states[1].dim() < 2:
+            return states, None
+        c = states[1]
+        if c.size(0) != self.num_layers + self.convs.past_rows():
+            return states, None
+        return [states[0], c[: self.num_layers]], c[self.num_layers :]
+
+    def _convolve_padded(
+        self, output: Tensor, state: State, past: Tensor | None, lengths: Tensor | None
+    ) -> tuple[Tensor, State]:
+        if past is not None and output.dim() == 2:
+            past = past[:, None]
+        y, past = self._convolve(self._as_batch(output), past, lengths)
+        if past is not None and output.dim() == 2:
+            past = past[:, 0]
+        return self._as_given(y, output).contiguous(), _with_past(state, past)
+
+    def _convolve_packed(
+        self, output: PackedSequence, state: State, past: Tensor | None
+    ) -> tuple[PackedSequence, State]:
+        if len(self.convs) == 0:
+            return output, state
+        rows, batch_sizes, order, ranks = output
+        x, lengths = pad_packed_sequence(PackedSequence(rows, batch_sizes, None, None), True)
+        y, past = self._convolve(x, _reordered(past, order), lengths)
+        rows, batch_sizes, _, _ = pack_padded_sequence(y, lengths, batch_first=True)
+        return PackedSequence(rows, batch_sizes, order, ranks), _with_past(
+            state, _reordered(past, ranks)
+        )
+
+    def _convolve(
+        self, x: Tensor, past: Tensor | None, lengths: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """On [B, T, C]. The past is as wide as c, which is wider than a projection's output."""
+        if not self.causal:
+            return self.convs(x, lengths, self.activation), None
+        if past is not None:
+            past = past[:, :, : self.output_size]
+        y, last = self.convs.stream(x, past, lengths, self.activation)
+        return y, F.pad(last, (0, self.hidden_size - self.output_size))
+
+
+def _reordered(past: Tensor | None, order: Tensor | None) -> Tensor | None:
+    if past is None or order is None:
+        return past
+    return past.index_select(1, order)
+
+
+def _with_past(state: State, past: Tensor | None) -> State:
+    if past is None:
+        return state
+    return state[0], torch.cat([state[1], past.to(state[1].dtype)])
 
 
 def convolutions_for(

@@ -18,7 +18,7 @@ from cover_fast.ops.arguments import (
 )
 from cover_fast.ops.cells import CELL_NUMBERS, CELLS, Cell
 from cover_fast.ops.packing import Packing, present
-from cover_fast.ops.tracing import is_exporting, is_transforming
+from cover_fast.ops.tracing import is_exporting_or_transforming
 
 Input = Tensor | PackedSequence
 Lengths = Tensor | Sequence[int] | None
@@ -45,7 +45,12 @@ class Recurrent(Exportable):
         on_kernel = self._has_kernel(input)
         if not on_kernel and lengths is None:
             return self._in_torch(input, states)
-        if isinstance(input, Tensor) and (input.is_meta or is_exporting() or is_transforming()):
+        # Neither a graph nor the meta device can know how many rows packing would give.
+        if (
+            not on_kernel
+            and isinstance(input, Tensor)
+            and (input.is_meta or is_exporting_or_transforming())
+        ):
             with self._own_precision():
                 output, last = self._graph_on_padded(input, states, lengths)
             return output, self._cell().hx_of(last)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from cover_fast.config import PAD, START, ModelConfig
+from cover_fast.config import CONV_OPTIONS_KEY, PAD, START, ModelConfig
 from cover_fast.model.decoder import BaseDecoder, Decoder
 from cover_fast.model.encoder import CoveREncoder
 from cover_fast.model.luong import LuongDecoder
@@ -93,6 +93,12 @@ class Seq2Seq(nn.Module):
     def has_own_decoder(self) -> bool:
         """Whether the decoder has been replaced by one of another class than the config names."""
         return type(self.decoder) is not DECODERS[self.config.decoder]
+
+    def weights(self) -> dict[str, Tensor]:
+        """The state dict, less what the config says already."""
+        return {
+            key: x for key, x in self.state_dict().items() if not key.endswith(CONV_OPTIONS_KEY)
+        }
 
     def reset_parameters(self) -> None:
         """Starts each layer so that it keeps the scale of its input, and the convolutions small."""

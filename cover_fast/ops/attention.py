@@ -59,6 +59,9 @@ def additive_attention(
         check_mask(mask, keys)
 
     wanted = query.requires_grad or keys.requires_grad or values.requires_grad or v.requires_grad
+    training = wanted and torch.is_grad_enabled()
+    if training and mask is not None:
+        mask = mask.clone()  # so that the caller may change its own before the backward pass
     library = kernels.choose(
         "additive_attention",
         query,
@@ -66,7 +69,7 @@ def additive_attention(
         width=width,
         value_width=values.size(2),
         masked=mask is not None,
-        training=wanted and torch.is_grad_enabled(),
+        training=training,
     )
     run = reference.additive_attention if library is None else library.additive_attention.default
     with without_autocast(query.device):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cover_fast.config import check_activation
+from cover_fast.config import ACTIVATIONS, check_activation
 from cover_fast.ops import kernels, libraries, reference
 from cover_fast.ops.arguments import (
     check_one_device,
@@ -71,7 +71,9 @@ def conv_stack(
                 x = reference.conv_layer(x, weight, bias, lengths, activation, causal)
             else:
                 kernel = library.conv_layer.default
-                x, _ = kernel(x, weight, bias, lengths, activation, training, causal)
+                x, _ = kernel(
+                    x, weight, bias, lengths, ACTIVATIONS.index(activation), training, causal
+                )
     return x
 
 
@@ -81,8 +83,6 @@ def packed_conv_stack(
     biases: Sequence[Tensor],
     lengths: Tensor,
     activation: str,
-    *,
-    causal: bool = False,
 ) -> Tensor:
     """`conv_stack` on packed rows [N, C] (see `packing`), which only the CPU kernel takes."""
     kernel = libraries.CPU.ops.conv_layer.default
@@ -91,7 +91,7 @@ def packed_conv_stack(
             weight, bias = weight.float(), bias.float()
         wanted = x.requires_grad or weight.requires_grad or bias.requires_grad
         training = wanted and torch.is_grad_enabled()
-        x, _ = kernel(x, weight, bias, lengths, activation, training, causal)
+        x, _ = kernel(x, weight, bias, lengths, ACTIVATIONS.index(activation), training)
     return x
 
 
@@ -153,7 +153,7 @@ def register_rules(library: Any) -> None:
         weight: Tensor,
         bias: Tensor,
         lengths: Any,
-        _: str,
+        _activation: int,
         keep: bool,
         causal: bool = False,
     ) -> Any:
@@ -167,7 +167,8 @@ def register_rules(library: Any) -> None:
         return x.new_empty(x.shape), x.new_empty(weight.shape), x.new_empty(x.size(-1))
 
     def save(ctx: Any, inputs: Any, output: Any) -> None:
-        x, weight, bias, lengths, ctx.activation, _, ctx.causal = inputs
+        x, weight, bias, lengths, activation, _, ctx.causal = inputs
+        ctx.activation = ACTIVATIONS[activation]
         ctx.save_for_backward(x, weight, bias, lengths, output[1])
         ctx.mark_non_differentiable(output[1])
         ctx.set_materialize_grads(False)

@@ -33,6 +33,14 @@ def additive_attention_backward(*arguments: Any, **_: Any) -> int:
     return (1 if query_only else 2) * additive_attention(*arguments[3:])
 
 
+def additive_scores(query: Any, keys: Any, *_: Any, **__: Any) -> int:
+    return 2 * prod(query) * keys[1]
+
+
+def additive_scores_backward(_grad_scores: Any, *inputs: Any, **_: Any) -> int:
+    return 2 * additive_scores(*inputs)
+
+
 def recurrent_layer(x: Any, *others: Any, **_: Any) -> int:
     weight_ih, weight_hh = others[3:5]
     return 2 * x[0] * (prod(weight_ih) + prod(weight_hh))
@@ -60,6 +68,8 @@ _FORMULAS = {
     "conv_layer_backward": conv_layer_backward,
     "additive_attention": additive_attention,
     "additive_attention_backward": additive_attention_backward,
+    "additive_scores": additive_scores,
+    "additive_scores_backward": additive_scores_backward,
     "recurrent_layer": recurrent_layer,
     "recurrent_layer_backward": recurrent_layer_backward,
     "decoder_steps": decoder_steps,

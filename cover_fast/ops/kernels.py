@@ -12,13 +12,14 @@ from torch import Tensor
 from cover_fast.backend import BackendError, resolve_backend
 from cover_fast.ops import self_test
 from cover_fast.ops.libraries import CPU, CUDA, TRITON, Library
-from cover_fast.ops.tracing import is_exporting, is_transforming, untraced
+from cover_fast.ops.tracing import is_exporting_or_transforming, untraced
 
 # For each op and type of device, the libraries that have a kernel, in order of preference. After
 # the last comes the op's reference. No order here has been measured on a GPU yet.
 KERNELS: dict[str, dict[str, tuple[Library, ...]]] = {
     "conv_layer": {"cpu": (CPU,), "cuda": (TRITON, CUDA)},
     "additive_attention": {"cpu": (CPU,), "cuda": (CUDA, TRITON)},
+    "additive_scores": {"cpu": (CPU,), "cuda": (CUDA, TRITON)},
     "recurrent_layer": {"cpu": (CPU,)},
     "lstm_cell": {"cpu": (CPU,), "cuda": (CUDA,)},
     "step_linear": {"cuda": (TRITON,)},
@@ -43,7 +44,7 @@ _warned: set[object] = set()
 def needs_reference(backend: str | None) -> bool:
     # Kernels have a first reverse-mode derivative and no other, and a graph that leaves this
     # process cannot count on them.
-    return resolve_backend(backend) == "reference" or is_transforming() or is_exporting()
+    return resolve_backend(backend) == "reference" or is_exporting_or_transforming()
 
 
 def is_cpu_inference(op: str, like: object, backend: str | None) -> bool:

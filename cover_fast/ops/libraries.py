@@ -61,7 +61,7 @@ CUDA = Library(
     "cuda",
     "cover_fast._cuda",
     _GPU_DTYPES,
-    "put an nvcc of torch's CUDA version on PATH, then reinstall cover_fast",
+    "put an nvcc of CUDA 12 or later on PATH, then reinstall cover_fast with --no-cache-dir",
 )
 
 

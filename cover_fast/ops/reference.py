@@ -64,17 +64,20 @@ def _causal_sums(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.linear(windows.flatten(2), weight.flatten(1), bias)
 
 
+def additive_scores(query: Tensor, keys: Tensor, v: Tensor) -> Tensor:
+    return torch.tanh(query[:, :, None] + keys[:, None]) @ v  # [B, Q, T]
+
+
 def additive_attention(
     query: Tensor, keys: Tensor, values: Tensor, v: Tensor, mask: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    if mask is not None:
-        query = keep(query, mask.any(dim=1, keepdim=True))
-    scores = torch.tanh(query[:, :, None] + keep(keys, mask)[:, None]) @ v  # [B, Q, T]
     if mask is None:
-        weights = scores.softmax(dim=-1)
+        weights = additive_scores(query, keys, v).softmax(dim=-1)
     else:
-        # Not -inf, which would make NaN of a row that is masked whole.
-        scores = scores.masked_fill(~mask[:, None], torch.finfo(scores.dtype).min)
+        attends = mask.any(dim=1, keepdim=True)
+        scores = additive_scores(keep(query, attends), keep(keys, mask), v)
+        # A row that is masked whole keeps its scores, since -inf throughout would make NaN.
+        scores = scores.masked_fill((~mask & attends)[:, None], -math.inf)
         weights = scores.softmax(dim=-1).masked_fill(~mask[:, None], 0)
     return weights @ keep(values, mask), weights
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cover_fast.config import ACTIVATIONS
 from cover_fast.ops import reference
 from cover_fast.ops.libraries import Library
 from cover_fast.ops.size_classes import FEW_ROWS, FEW_TOKENS
@@ -20,6 +21,15 @@ from cover_fast.ops.size_classes import FEW_ROWS, FEW_TOKENS
 _TOLERANCE = 3e-2
 _BATCH, _STEPS = 2, 5
 _QUERIES = 1, 9  # a decoder's step and a whole target take different kernels
+
+_BUILD_FOR_IT = "reinstall cover_fast with this GPU's architecture in TORCH_CUDA_ARCH_LIST"
+# By what CUDA says. A driver refuses the PTX of a toolkit that is newer than itself.
+_FIXES = {
+    "no kernel image": _BUILD_FOR_IT,
+    "unsupported toolchain": _BUILD_FOR_IT,
+    "PTX JIT": _BUILD_FOR_IT,
+    "driver version is insufficient": "update the driver, or reinstall with an older nvcc",
+}
 
 Results = Sequence[Tensor]
 
@@ -56,7 +66,7 @@ def conv_layer(
     ragged: bool = True,
     training: bool = True,
 ) -> Results:
-    lengths = draw.lengths() if ragged else None
+    lengths, number = draw.lengths() if ragged else None, ACTIVATIONS.index(activation)
     weight = draw.floats(width, width, taps, scale=0.5 * (width * taps) ** -0.5)
     bias = draw.floats(width, scale=0.5)
     if activation == "relu":  # rounding would flip its slope where a sum is near zero
@@ -65,7 +75,7 @@ def conv_layer(
     def run(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if ops is reference:
             return ops.conv_layer(x, weight, bias, lengths, activation, causal)
-        return ops.conv_layer(x, weight, bias, lengths, activation, False, causal)[0]
+        return ops.conv_layer(x, weight, bias, lengths, number, False, causal)[0]
 
     if not training:  # few tokens and many take different kernels
         sizes = _STEPS, FEW_TOKENS // _BATCH + 1
@@ -73,7 +83,7 @@ def conv_layer(
     x, grad = (draw.floats(_BATCH, _STEPS, width) for _ in range(2))
     if ops is reference:
         return _with_gradients(run, (x, weight, bias), grad)
-    y, slope = ops.conv_layer(x, weight, bias, lengths, activation, True, causal)
+    y, slope = ops.conv_layer(x, weight, bias, lengths, number, True, causal)
     return y, *ops.conv_layer_backward(grad, slope, x, weight, lengths, causal)
 
 
@@ -110,6 +120,18 @@ def _attend(ops: Any, inputs: Results, mask: Tensor | None, grads: Results) -> R
     whole = ops.additive_attention_backward(*grads, weights, *inputs, mask, False)
     query_only = ops.additive_attention_backward(*grads, weights, *inputs, mask, True)
     return context, weights, *whole, query_only[0]
+
+
+def additive_scores(ops: Any, draw: _Draw, *, width: int = 24, training: bool = True) -> Results:
+    queries = _QUERIES[-1]
+    v = draw.floats(width, scale=max(width, 1) ** -0.5)
+    inputs = draw.floats(_BATCH, queries, width), draw.floats(_BATCH, _STEPS, width), v
+    if not training:
+        return [ops.additive_scores(*inputs)]
+    grad = draw.floats(_BATCH, queries, _STEPS)
+    if ops is reference:
+        return _with_gradients(ops.additive_scores, inputs, grad)
+    return ops.additive_scores(*inputs), *ops.additive_scores_backward(grad, *inputs)
 
 
 def lstm_cell(
@@ -207,6 +229,7 @@ _TESTS: dict[str, Callable[..., Results]] = {
     for test in (
         conv_layer,
         additive_attention,
+        additive_scores,
         lstm_cell,
         step_linear,
         step_lstm,
@@ -238,9 +261,7 @@ def failure(
     thread.join()
     if not errors:
         return None
-    fix = "please report this"
-    if "no kernel image" in errors[0]:
-        fix = "reinstall cover_fast with this GPU's architecture in TORCH_CUDA_ARCH_LIST"
+    fix = next((fix for sign, fix in _FIXES.items() if sign in errors[0]), "please report this")
     return f"the {library.name} kernel of {op} failed its check in {dtype} ({errors[0]}); {fix}"
 
 

@@ -25,9 +25,13 @@ def is_exporting() -> bool:
     return untraced(_is_exporting)
 
 
-def is_transforming() -> bool:
-    """Whether this is inside a transform of `torch.func`, or forward-mode differentiation."""
-    return untraced(_is_transforming)
+def is_exporting_or_transforming() -> bool:
+    """Or whether this is inside a transform of `torch.func`, or forward-mode differentiation."""
+    return untraced(_is_either)
+
+
+def _is_either() -> bool:
+    return _is_exporting() or _is_transforming()
 
 
 def _is_exporting() -> bool:

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
-from cover_fast.config import ModelConfig
+from cover_fast.config import CONV_OPTIONS_KEY, ModelConfig
 from cover_fast.corpus.lines import read_lines
 from cover_fast.files import StrPath, remove, write_bytes
 from cover_fast.runtime import beyond_runtime
@@ -51,7 +51,7 @@ def save_model(model: "Seq2Seq", folder: StrPath, *, dtype: "torch.dtype | None"
     if (dtype := dtype or torch.float32) not in (torch.float32, torch.float16):
         raise ValueError(f"dtype must be torch.float32 or torch.float16, got {dtype}")
     folder, weights, settings = Path(folder), {}, Settings()
-    for name, tensor in model.state_dict().items():
+    for name, tensor in model.weights().items():
         weights[name] = tensor.to(dtype)
         if weights[name].dtype != tensor.dtype and (weights[name].isinf() > tensor.isinf()).any():
             raise ValueError(
@@ -86,6 +86,7 @@ def load_weights(folder: StrPath, config: ModelConfig) -> dict[str, Array]:
     path = Path(folder) / WEIGHTS
     _require(path)
     arrays = read_arrays(path)
+    arrays.pop(f"encoder.{CONV_OPTIONS_KEY}", None)  # if a whole state dict was written here
     if config.encoder_layers + config.decoder_layers + config.conv_layers > len(arrays):
         raise ValueError(f"{path}: has too few tensors for the layers in {CONFIG}")
     expected = weight_shapes(config)

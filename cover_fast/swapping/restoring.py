@@ -1,25 +1,22 @@
 """`restore`."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+import copy
+from collections.abc import Mapping, MutableMapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, TypeVar
 
-from torch import Tensor, nn
+from torch import nn
 
 from cover_fast.config import check_activation
+from cover_fast.frozen.base import FrozenLayer
 from cover_fast.model.classes import change_class, has_own_forward
-from cover_fast.model.conv import Convolutions
+from cover_fast.model.conv import Convolutions, ConvStack
+from cover_fast.model.conv_options import ConvOptions, pop_options
 from cover_fast.model.encoder import CoveREncoder, convolutions_for
 from cover_fast.model.survey import check_model
 
 Model = TypeVar("Model", bound=nn.Module)
-
-
-class _Top(NamedTuple):
-    """What makes an LSTM a `CoveREncoder`."""
-
-    convs: Convolutions
-    activation: str
-    causal: bool
 
 
 def restore(
@@ -31,90 +28,96 @@ def restore(
 ) -> Model:
     """Loads `state_dict` into a model that was built with plain LSTMs, and returns `model`.
 
-    Wherever the keys show convolutions, the LSTM becomes a `CoveREncoder` of their depth and width,
-    in place. A state dict holds neither `activation` nor `causal`, so give those that it was
-    trained with. Left out, they are `CoveREncoder`'s defaults, or what an encoder has already. A
-    key that is missing, unknown or of another shape is a `ValueError`, and `model` is then left as
-    it was.
+    Wherever the keys show convolutions, the LSTM becomes a `CoveREncoder` like the one that was
+    saved, in place. Whatever `load_state_dict` then refuses is a `ValueError`, and `model` is left
+    as it was.
+
+    `activation` and `causal` are for the encoders of a state dict from release 0.1, which holds
+    neither. Left out, they are `CoveREncoder`'s defaults, or what an encoder has already.
     """
     check_model(model)
     if not isinstance(state_dict, Mapping):
         raise TypeError(f"state_dict must be a dict of tensors, got {type(state_dict).__name__}")
     if activation is not None:
         check_activation(activation)
-    expected = dict(model.state_dict())
-    tops: dict[nn.LSTM, _Top] = {}
-    for name, module in model.named_modules(remove_duplicate=False):
-        prefix = f"{name}.convs." if name else "convs."
-        if isinstance(module, nn.LSTM) and _takes_convolutions(module, prefix, state_dict):
-            top = tops.setdefault(module, _top_for(module, prefix, state_dict, activation, causal))
-            expected = {key: x for key, x in expected.items() if not key.startswith(prefix)}
-            expected.update(top.convs.state_dict(prefix=prefix))
-    _check_fit(state_dict, expected)
+    given: dict[str, Any] = {"activation": activation, "causal": causal}
+    given = {name: value for name, value in given.items() if value is not None}
+    weights = {key: x for key, x in model.state_dict().items() if not nn.parameter.is_lazy(x)}
 
-    encoder: Any
-    for encoder, top in tops.items():
-        change_class(encoder, CoveREncoder)
-        encoder._put_on_top(*top)
-    model.load_state_dict(state_dict)
+    with ExitStack() as undoing:
+        undoing.callback(model.load_state_dict, copy.deepcopy(weights), strict=False)
+        with ExitStack() as hooks:
+            for layer in filter(_may_have_convolutions, model.modules()):
+                undoing.callback(
+                    _reset, layer, type(layer), dict(vars(layer)), getattr(layer, "convs", None)
+                )
+                # As a hook, so that it sees the keys as other hooks have left them.
+                hooks.enter_context(layer.register_load_state_dict_pre_hook(partial(_adapt, given)))
+            try:
+                model.load_state_dict(state_dict)
+            except RuntimeError as error:
+                raise ValueError(str(error)) from None
+        undoing.pop_all()
     return model
 
 
-def _takes_convolutions(lstm: nn.LSTM, prefix: str, state_dict: Mapping[str, Any]) -> bool:
+def _may_have_convolutions(layer: nn.Module) -> bool:
     """A subclass may have `convs` of its own, which are none of our business."""
-    is_foreign = hasattr(lstm, "convs") and not isinstance(lstm, CoveREncoder)
-    return _depth(prefix, state_dict) > 0 and not is_foreign
+    if isinstance(layer, FrozenLayer):
+        return False
+    is_plain_lstm = isinstance(layer, nn.LSTM) and not hasattr(layer, "convs")
+    return is_plain_lstm or isinstance(layer, CoveREncoder | ConvStack)
 
 
-def _depth(prefix: str, state_dict: Mapping[str, Any]) -> int:
-    layers = 0
-    while any(key.startswith(f"{prefix}{layers}.") for key in state_dict):
-        layers += 1
-    return layers
+def _reset(
+    layer: nn.Module, kind: type, attributes: dict[str, Any], convs: nn.Module | None
+) -> None:
+    layer.__class__, layer.__dict__ = kind, attributes
+    if convs is not None:
+        layer.convs = convs
+    elif hasattr(layer, "convs"):
+        del layer.convs
 
 
-def _top_for(
-    lstm: nn.LSTM,
-    prefix: str,
-    state_dict: Mapping[str, Any],
-    activation: str | None,
-    causal: bool | None,
-) -> _Top:
-    """Convolutions like those under `prefix`: the layer's own if they fit, or else new ones."""
-    own = _Top(Convolutions(), "relu", False)
-    if isinstance(lstm, CoveREncoder):
-        own = _Top(lstm.convs, lstm.activation, lstm.causal)
-    activation = activation or own.activation
-    causal = own.causal if causal is None else causal
-
-    key, layers = f"{prefix}0.weight", _depth(prefix, state_dict)
-    if causal and lstm.bidirectional:
+def _adapt(
+    given: dict[str, Any], layer: Any, state_dict: MutableMapping[str, Any], prefix: str, *_: Any
+) -> None:
+    """Gives `layer` the convolutions that are about to be loaded into it."""
+    stored = pop_options(state_dict, prefix)
+    if isinstance(layer, ConvStack):
+        layer.activation, layer.causal = stored or (layer.activation, layer.causal)
+        return
+    depth = 0
+    while any(key.startswith(f"{prefix}convs.{depth}.") for key in state_dict):
+        depth += 1
+    if not depth:
+        return
+    is_encoder = isinstance(layer, CoveREncoder)
+    own = ConvOptions(layer.activation, layer.causal) if is_encoder else ConvOptions("relu", False)
+    options = (stored or own)._replace(**given)
+    key = f"{prefix}convs.0.weight"
+    if options.causal and layer.bidirectional:
         raise ValueError(f"{key} cannot be restored: causal=True needs bidirectional=False")
+    if stored not in (None, options):
+        raise ValueError(
+            f"{prefix}convs were saved with {stored}, so restore cannot take {options}"
+        )
+    if not is_encoder and has_own_forward(layer):
+        raise ValueError(f"{key} would never be used: {type(layer).__name__} has its own forward")
+    convs = _convolutions(layer, depth, key, state_dict, options)
+    change_class(layer, CoveREncoder)
+    layer._put_on_top(convs, *options)
+
+
+def _convolutions(
+    lstm: nn.LSTM, depth: int, key: str, state_dict: Mapping[str, Any], options: ConvOptions
+) -> Convolutions:
+    """The layer's own if they fit, or else new ones."""
     shape = list(getattr(state_dict.get(key), "shape", ()))
+    own = lstm.convs if isinstance(lstm, CoveREncoder) else Convolutions()
     # Without that key the weights are pruned or parametrized, as only the layer's own can be.
-    if len(own.convs) == layers and (
-        key not in state_dict or own.convs[0].kernel_size == tuple(shape[2:])
-    ):
-        return _Top(own.convs, activation, causal)
+    if len(own) == depth and (key not in state_dict or own[0].kernel_size == tuple(shape[2:])):
+        return own
     if len(shape) != 3 or shape[2] % 2 == 0:
         raise ValueError(f"{key} must be [channels, channels, an odd kernel size], got {shape}")
-    if has_own_forward(lstm) and not isinstance(lstm, CoveREncoder):
-        raise ValueError(f"{key} would never be used: {type(lstm).__name__} has its own forward")
-    convs = convolutions_for(lstm, layers, shape[2], activation, causal)
-    return _Top(convs.train(lstm.training), activation, causal)
-
-
-def _check_fit(state_dict: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
-    for key, given in state_dict.items():
-        if key not in expected:
-            raise ValueError(f"the state dict has {key}, which fits no LSTM or other part")
-        own = expected[key]
-        if not isinstance(own, Tensor) or nn.parameter.is_lazy(own):
-            continue
-        if not isinstance(given, Tensor):
-            raise ValueError(f"{key} must be a tensor, got {type(given).__name__}")
-        if given.shape != own.shape:
-            raise ValueError(f"{key} must have shape {list(own.shape)}, got {list(given.shape)}")
-    for key in expected:
-        if key not in state_dict:
-            raise ValueError(f"the state dict lacks {key}")
+    return convolutions_for(lstm, depth, shape[2], *options).train(lstm.training)

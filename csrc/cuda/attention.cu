@@ -182,4 +182,19 @@ void attention_backward(Queue queue, const Attention& in, const void* weights,
   });
 }
 
+void scores_forward(Queue queue, const Attention& in) {
+  with_dtype(queue, [&](auto t) {
+    using T = decltype(t);
+    launch(queue, pair_rows<T, true>, blocks_for_pairs(in), in, in.query, in.keys, in.width);
+  });
+}
+
+void scores_backward(Queue queue, const Attention& in, float* grad_query, void* grad_keys,
+                     float* v_shares) {
+  with_dtype(queue, [&](auto t) {
+    launch(queue, tanh_backward<decltype(t)>, blocks_for_cells(in.batch, in.width), in, in.query,
+           in.keys, grad_query, grad_keys, v_shares);
+  });
+}
+
 }  // namespace cover_fast::cuda

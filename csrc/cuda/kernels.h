@@ -56,6 +56,10 @@ struct AttentionGradients {
 
 void attention_forward(Queue, const Attention&, void* context, void* weights);
 void attention_backward(Queue, const Attention&, const void* weights, const AttentionGradients&);
+// The scores alone, with neither values nor a mask. The first writes `scores`, and the second reads
+// their gradient there.
+void scores_forward(Queue, const Attention&);
+void scores_backward(Queue, const Attention&, float* grad_query, void* grad_keys, float* v_shares);
 
 // Where a result is written once more, in 16 bits, as the operand of a product under autocast.
 struct NarrowCopy {

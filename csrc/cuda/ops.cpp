@@ -108,15 +108,15 @@ struct Conv : ConvArguments {
 };
 
 std::tuple<Tensor, Tensor> conv_layer(const Tensor& x, const Tensor& weight, const Tensor& any_bias,
-                                      const std::optional<Tensor>& lengths,
-                                      const std::string& activation, bool keep_slope, bool causal) {
+                                      const std::optional<Tensor>& lengths, int64_t activation,
+                                      bool keep_slope, bool causal) {
   const Scope on("x", x);
   const Conv conv(on, x, weight, lengths, causal);
   const Tensor bias = on.checked("bias", any_bias, {conv.channels});
   const Tensor sums = on.product(conv.windows(on), stable::transpose(conv.matrix(), 0, 1));
   const Tensor y = on.empty(x.sizes());
   const Tensor slope = keep_slope ? on.empty(x.sizes()) : on.empty({0});
-  finish_conv(on.queue, conv.shape(), parse_activation(activation), input<void>(conv.x),
+  finish_conv(on.queue, conv.shape(), checked_activation(activation), input<void>(conv.x),
               input<float>(sums), input<void>(bias), output<void>(y),
               keep_slope ? output<void>(slope) : nullptr);
   return {y, slope};
@@ -143,18 +143,49 @@ std::tuple<Tensor, Tensor, Tensor> conv_layer_backward(const Tensor& any_grad_y,
           on.sum_of_rows(grad_sums)};
 }
 
-Attention pointers(const AttentionArguments& args, const Tensor& scores) {
+Attention pointers(const ScoreArguments& args, const Tensor& scores) {
   return {args.batch,
           args.queries,
           args.steps,
           args.width,
-          args.value_width,
+          0,
           input<void>(args.query),
           input<void>(args.keys),
-          input<void>(args.values),
+          nullptr,
           input<void>(args.v),
-          input<bool>(args.mask),
+          nullptr,
           output<float>(scores)};
+}
+
+Attention pointers(const AttentionArguments& args, const Tensor& scores) {
+  Attention in = pointers(static_cast<const ScoreArguments&>(args), scores);
+  in.value_width = args.value_width;
+  in.values = input<void>(args.values);
+  in.mask = input<bool>(args.mask);
+  return in;
+}
+
+Tensor additive_scores(const Tensor& query, const Tensor& keys, const Tensor& v) {
+  const Scope on("query", query);
+  const ScoreArguments args(on, query, keys, v);
+  const Tensor scores = on.floats().empty({args.batch, args.queries, args.steps});
+  scores_forward(on.queue, pointers(args, scores));
+  return on.narrowed(scores);
+}
+
+std::tuple<Tensor, Tensor, Tensor> additive_scores_backward(const Tensor& any_grad_scores,
+                                                            const Tensor& query, const Tensor& keys,
+                                                            const Tensor& v) {
+  const Scope on("query", query);
+  const ScoreArguments args(on, query, keys, v);
+  const Tensor given =
+      on.checked("grad_scores", any_grad_scores, {args.batch, args.queries, args.steps});
+  const Tensor grad_scores = stable::to(given, ScalarType::Float);
+  const Tensor grad_query = on.floats().empty(query.sizes()), grad_keys = on.empty(keys.sizes());
+  const Tensor v_shares = on.floats().empty({args.batch, args.width});
+  scores_backward(on.queue, pointers(args, grad_scores), output<float>(grad_query),
+                  output<void>(grad_keys), output<float>(v_shares));
+  return {on.narrowed(grad_query), grad_keys, on.sum_of_rows(v_shares)};
 }
 
 std::tuple<Tensor, Tensor> additive_attention(const Tensor& query, const Tensor& keys,
@@ -298,6 +329,8 @@ COVER_FAST_DEVICE_IMPL(cover_fast_cuda, m) {
   m.impl("conv_layer_backward", TORCH_BOX(&conv_layer_backward));
   m.impl("additive_attention", TORCH_BOX(&additive_attention));
   m.impl("additive_attention_backward", TORCH_BOX(&additive_attention_backward));
+  m.impl("additive_scores", TORCH_BOX(&additive_scores));
+  m.impl("additive_scores_backward", TORCH_BOX(&additive_scores_backward));
   m.impl("lstm_cell", TORCH_BOX(&lstm_cell));
   m.impl("lstm_cell_backward", TORCH_BOX(&lstm_cell_backward));
   m.impl("advance_beams", TORCH_BOX(&advance_beams_op));

@@ -69,6 +69,15 @@ struct AttentionBackward : AttentionInputs {
   float* grad_v;
 };
 
+// Back through the scores v . tanh(query + keys) alone. It reads no values.
+struct ScoresBackward : AttentionInputs {
+  const float*
+      grad_scores;  // a sentence has room for [queries, steps], and has only attended steps
+  float* grad_query;
+  float* grad_keys;  // if null, so is the next
+  float* grad_v;
+};
+
 struct CellForward {
   int64_t rows, size;
   float* gates;  // [rows, 4 * size]: sums in, activations out
@@ -110,6 +119,9 @@ struct Kernels {
   void (*conv_backward)(const ConvBackward&);
   void (*attention_forward)(const AttentionForward&);
   void (*attention_backward)(const AttentionBackward&);
+  // The scores [batch, queries, steps] before the softmax, with neither values nor a mask.
+  void (*scores_forward)(const AttentionInputs&, float* scores);
+  void (*scores_backward)(const ScoresBackward&);
   void (*cell_forward)(const CellForward&);
   void (*cell_backward)(const CellBackward&);
   CellTable recurrent;

@@ -10,15 +10,33 @@ struct Position {
   int64_t sequence, step;
 };
 
+// The input at a position that may lie outside its sequence, or null for zeros.
+const float* input_at(const Convolution& conv, Position at) {
+  const int64_t channels = conv.weights.outputs, taps = conv.weights.depth / channels;
+  if (at.step >= conv.sequences.lengths[at.sequence]) return nullptr;
+  if (at.step >= 0) return conv.x + conv.sequences.row(at.sequence, at.step) * channels;
+  if (!conv.past) return nullptr;
+  return conv.past + ((at.step + taps - 1) * conv.sequences.count() + at.sequence) * channels;
+}
+
 // Writes out the window of one position as [taps, channels].
 void gather_window(const Convolution& conv, Position at, float* out) {
   const int64_t channels = conv.weights.outputs, taps = conv.weights.depth / channels;
   const int64_t first = at.step - (conv.causal ? taps - 1 : taps / 2);
   for (int64_t step = first; step < first + taps; ++step, out += channels) {
-    if (step < 0 || step >= conv.sequences.lengths[at.sequence]) {
-      std::fill_n(out, channels, 0);
-    } else {
-      std::copy_n(conv.x + conv.sequences.row(at.sequence, step) * channels, channels, out);
+    const float* input = input_at(conv, {at.sequence, step});
+    input ? std::copy_n(input, channels, out) : std::fill_n(out, channels, 0);
+  }
+}
+
+// From the oldest row on, so that none is overwritten before it has been read.
+void advance_past(const Convolution& conv) {
+  const int64_t channels = conv.weights.outputs, reach = conv.weights.depth / channels - 1;
+  for (int64_t b = 0; b < conv.sequences.count(); ++b) {
+    const int64_t length = conv.sequences.lengths[b];
+    for (int64_t i = 0; i < reach && length > 0; ++i) {
+      float* row = conv.past + (i * conv.sequences.count() + b) * channels;
+      std::copy_n(input_at(conv, {b, length - reach + i}), channels, row);
     }
   }
 }
@@ -64,6 +82,21 @@ void convolve_windows(const Convolution& conv) {
   parallel_for(count, conv.weights.words() / 8, convolve_range);
 }
 
+void convolve_tiles(const Convolution& layer) {
+  ConvForward conv{};
+  conv.batch = layer.sequences.count();
+  conv.channels = layer.weights.outputs;
+  conv.taps = 3;
+  conv.causal = layer.causal;
+  conv.lengths = layer.sequences.lengths.data();
+  conv.first_rows = layer.sequences.first_rows.data();
+  conv.step_rows = layer.sequences.step_rows.data();
+  conv.activation = layer.activation;
+  conv.x = layer.x;
+  conv.y = layer.y;
+  layer.weights.products->convolve(conv, layer.weights.data);
+}
+
 }  // namespace
 
 Affine by_tap(const Affine& conv) {
@@ -78,22 +111,13 @@ Affine by_tap(const Affine& conv) {
   return {conv.outputs, conv.depth, read, conv.bias};
 }
 
-// The way is chosen by the weights alone, so that a sequence gives the same bits in any batch.
+// The way is chosen by the weights and the kind of call, so that a sequence gives the same bits in
+// any batch. A stream's chunks are mostly too short to repay Winograd's transform of the weights.
 void Convolution::run() const {
-  const int64_t channels = weights.outputs, taps = weights.depth / channels;
-  if (taps != 3 || !weights.products->convolve) return convolve_windows(*this);
-  ConvForward conv{};
-  conv.batch = sequences.count();
-  conv.channels = channels;
-  conv.taps = taps;
-  conv.causal = causal;
-  conv.lengths = sequences.lengths.data();
-  conv.first_rows = sequences.first_rows.data();
-  conv.step_rows = sequences.step_rows.data();
-  conv.activation = activation;
-  conv.x = x;
-  conv.y = y;
-  weights.products->convolve(conv, weights.data);
+  const bool by_winograd =
+      weights.depth == 3 * weights.outputs && weights.products->convolve && starts;
+  by_winograd ? convolve_tiles(*this) : convolve_windows(*this);
+  if (past) advance_past(*this);
 }
 
 }  // namespace cover_fast::cpu

@@ -18,6 +18,10 @@ struct Convolution {
   bool causal;
   const float* x;  // [rows, channels]; padding is not read
   float* y;        // like x; padding is not written
+  // Null, or the inputs before each sequence's first, as [taps - 1, sequences, channels]. Only a
+  // causal convolution has them. They are advanced to each sequence's end.
+  float* past = nullptr;
+  bool starts = true;  // a promise that they are zero
 
   void run() const;
 };

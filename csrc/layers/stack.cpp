@@ -98,7 +98,11 @@ void Stack::run(const StackCall& call) const {
   for (int64_t layer = 0; layer < shape_.conv_layers; ++layer, ++matrix) {
     call.poll();
     float* y = next_output();
-    Convolution{kernels_, call.sequences, *matrix, shape_.activation, shape_.causal, x, y}.run();
+    const int64_t each = (shape_.taps - 1) * call.sequences.count() * shape_.width();
+    float* past = call.past ? call.past + layer * each : nullptr;
+    Convolution{kernels_, call.sequences, *matrix,    shape_.activation, shape_.causal, x,
+                y,        past,           call.starts}
+        .run();
     x = y;
   }
 }

@@ -18,6 +18,8 @@ struct StackShape {
   bool scales_input;  // by a factor for each feature, before its product
 
   int64_t width() const { return directions * size; }
+  // How many earlier inputs its convolutions carry from one chunk of a sequence to the next.
+  int64_t past_rows() const { return causal ? conv_layers * (taps - 1) : 0; }
 };
 
 struct StackCall {
@@ -28,6 +30,8 @@ struct StackCall {
   States states;          // of the first direction of the first layer
   int64_t states_stride;  // from one direction or layer to the next
   Poll poll;
+  float* past = nullptr;  // null, or [past_rows, sequences, width], which is advanced in place
+  bool starts = true;     // a promise that the past is zero
 };
 
 // Its matrices are numbered as in a state dict: weight_ih and weight_hh for each direction of each

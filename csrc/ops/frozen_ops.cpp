@@ -49,6 +49,9 @@ struct Layout {
     is_cell =
         take("is_cell", 0, shape.recurrent_layers * shape.directions == 1 && !shape.conv_layers);
     shape.scales_input = precision == Precision::kInt8 && shape.recurrent_layers;
+    if (shape.past_rows() && (shape.directions > 1 || !has_c())) {
+      refuse("causal convolutions need one direction, and a cell that has c");
+    }
     if (!shape.recurrent_layers && shape.input_size != shape.width()) {
       refuse("without a recurrent layer, input_size must be ", shape.width(), ", got ",
              shape.input_size);
@@ -175,30 +178,38 @@ void zero_padding(const Sequences& sequences, int64_t width, float* y) {
   }
 }
 
-// A new tensor that the stack can advance in place.
-Tensor first_state(const char* name, const Optional& given, Shape shape) {
-  const Tensor state = new_floats(shape);
+// A new tensor that the stack can advance in place. It has `more` layers after those of `shape`,
+// which `given` may lack. They are then zero.
+Tensor first_state(const char* name, const Optional& given, Shape shape, int64_t more = 0) {
+  Numbers whole = shape.vec();
+  whole[0] += more;
+  const Tensor state = new_floats(whole);
+  float* rest = output<float>(state);
   if (given) {
-    const Tensor dense = kFloat.checked(name, *given, shape);
-    std::copy_n(input<float>(dense), state.numel(), output<float>(state));
-  } else {
-    std::fill_n(output<float>(state), state.numel(), 0);
+    const Tensor dense = kFloat.checked(name, *given, given->sizes().equals(shape) ? shape : whole);
+    rest = std::copy_n(input<float>(dense), dense.numel(), rest);
   }
+  std::fill(rest, output<float>(state) + state.numel(), 0);
   return state;
 }
 
-// Runs the stack from these first states, and returns the last. Without c, that is empty.
+// Runs the stack from these first states, and returns the last. Without c, that is empty. The past
+// of causal convolutions follows the layers of c.
 std::tuple<Tensor, Tensor> run(const Layout& layout, const Tensor& packed,
                                const Sequences& sequences, const Tensor& x, const Optional& h_0,
                                const Optional& c_0, Shape state_sizes, float* y) {
   const Stack stack = layout.stack(packed);
-  const int64_t size = layout.shape.size;
+  const int64_t size = layout.shape.size, past_rows = layout.shape.past_rows();
   const Tensor h = first_state("h_0", h_0, state_sizes);
-  const Tensor c = layout.has_c() ? first_state("c_0", c_0, state_sizes) : new_floats({0});
+  const Tensor c =
+      layout.has_c() ? first_state("c_0", c_0, state_sizes, past_rows) : new_floats({0});
   States states{output<float>(h), layout.has_c() ? output<float>(c) : nullptr, size, !h_0};
   states.large = h_0 && layout.precision == Precision::kInt8 && is_large(states.h, h.numel());
-  const StackCall call{sequences, input<float>(x),          nullptr, y,
-                       states,    sequences.count() * size, [] {}};
+  StackCall call{sequences, input<float>(x), nullptr, y, states, sequences.count() * size, [] {}};
+  if (past_rows) {
+    call.past = states.c + h.numel();
+    call.starts = !c_0 || c_0->numel() == h.numel();
+  }
   const int64_t weights = packed.numel() / sizeof(Word);  // or fewer, but each then takes less time
   with_threads_at_hand((sequences.rows + 4) * weights, [&] { stack.run(call); });
   return {h, c};

@@ -45,27 +45,35 @@ struct ConvBatch : ConvArguments {
   }
 };
 
-AttentionInputs pointers(const AttentionArguments& args) {
+AttentionInputs pointers(const ScoreArguments& args) {
   return {args.batch,
           args.queries,
           args.steps,
           args.width,
-          args.value_width,
+          0,
           input<float>(args.query),
           input<float>(args.keys),
-          input<float>(args.values),
+          nullptr,
           input<float>(args.v),
-          input<bool>(args.mask)};
+          nullptr};
+}
+
+AttentionInputs pointers(const AttentionArguments& args) {
+  AttentionInputs in = pointers(static_cast<const ScoreArguments&>(args));
+  in.value_width = args.value_width;
+  in.values = input<float>(args.values);
+  in.mask = input<bool>(args.mask);
+  return in;
 }
 
 std::tuple<Tensor, Tensor> conv_layer(const Tensor& x, const Tensor& weight, const Tensor& any_bias,
-                                      const std::optional<Tensor>& lengths,
-                                      const std::string& activation, bool keep_slope, bool causal) {
+                                      const std::optional<Tensor>& lengths, int64_t activation,
+                                      bool keep_slope, bool causal) {
   const ConvBatch args(x, weight, lengths);
   const Tensor bias = kFloat.checked("bias", any_bias, {args.channels});
   const Tensor y = kFloat.empty(x.sizes());
   const Tensor slope = keep_slope ? kFloat.empty(x.sizes()) : kFloat.empty({0});
-  kernels().conv_forward({args.pointers(causal), input<float>(bias), parse_activation(activation),
+  kernels().conv_forward({args.pointers(causal), input<float>(bias), checked_activation(activation),
                           output<float>(y), keep_slope ? output<float>(slope) : nullptr});
   return {y, slope};
 }
@@ -120,6 +128,26 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
   return {grad_query, grad_keys, grad_values, grad_v};
 }
 
+Tensor additive_scores(const Tensor& query, const Tensor& keys, const Tensor& v) {
+  const ScoreArguments args(kFloat, query, keys, v);
+  const Tensor scores = kFloat.empty({args.batch, args.queries, args.steps});
+  kernels().scores_forward(pointers(args), output<float>(scores));
+  return scores;
+}
+
+std::tuple<Tensor, Tensor, Tensor> additive_scores_backward(const Tensor& any_grad_scores,
+                                                            const Tensor& query, const Tensor& keys,
+                                                            const Tensor& v) {
+  const ScoreArguments args(kFloat, query, keys, v);
+  const Tensor grad_scores =
+      kFloat.checked("grad_scores", any_grad_scores, {args.batch, args.queries, args.steps});
+  const Tensor grad_query = kFloat.empty(query.sizes()), grad_keys = kFloat.empty(keys.sizes());
+  const Tensor grad_v = kFloat.empty(v.sizes());
+  kernels().scores_backward({pointers(args), input<float>(grad_scores), output<float>(grad_query),
+                             output<float>(grad_keys), output<float>(grad_v)});
+  return {grad_query, grad_keys, grad_v};
+}
+
 Tensor dropout(const Tensor& any_x, double rate, const Tensor& seed) {
   if (!any_x.defined()) refuse("x must be a tensor, got None");
   if (!(rate >= 0 && rate < 1)) refuse("rate must be at least 0 and below 1, got ", rate);
@@ -147,6 +175,8 @@ STABLE_TORCH_LIBRARY_IMPL(cover_fast_cpu, CPU, m) {
   m.impl("additive_attention", TORCH_BOX(&additive_attention));
   m.impl("additive_attention.inference", TORCH_BOX(&additive_attention));
   m.impl("additive_attention_backward", TORCH_BOX(&additive_attention_backward));
+  m.impl("additive_scores", TORCH_BOX(&additive_scores));
+  m.impl("additive_scores_backward", TORCH_BOX(&additive_scores_backward));
   m.impl("dropout", TORCH_BOX(&dropout));
 }
 

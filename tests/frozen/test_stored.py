@@ -12,23 +12,26 @@ from torch import nn
 
 from cover_fast import ConvStack, CoveREncoder, _cpu, freeze
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/frozen-v1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 PRECISIONS = "float32", "float16", "int8"
 each_precision = pytest.mark.parametrize("precision", PRECISIONS)
 X = torch.linspace(-2, 2, 40).view(2, 5, 4)
 
 
-def build(precision):
+def build(precision, version=2):
     layers = {
         "lstm": nn.LSTM(4, 3, bias=False),
         "encoder": CoveREncoder(4, 3, 2, bidirectional=True, conv_layers=1, activation="tanh"),
         "convs": ConvStack(4, 1, causal=True),
     }
+    if version > 1:
+        layers |= {"gru": nn.GRU(4, 3, 2), "cell": nn.LSTMCell(4, 3)}
     return freeze(nn.ModuleDict(layers), precision=precision)
 
 
 def outputs(model):
-    return [model.lstm(X)[0], model.encoder(X)[0], model.convs(X)]
+    found = [model.lstm(X)[0], model.encoder(X)[0], model.convs(X)]
+    return [*found, model.gru(X)[0], model.cell(X[0])[0]] if "gru" in model else found
 
 
 def saved(value):
@@ -70,12 +73,16 @@ def test_float16_rounds_as_torch_does(isa):
 
 
 @each_precision
-def test_format_1(precision):
-    expected = safetensors.torch.load_file(FIXTURE / "outputs.safetensors")
-    expected = [expected[f"{precision}.{i}"] for i in range(3)]
-    assert_close(outputs(torch.load(FIXTURE / f"{precision}.pt", weights_only=False)), expected)
-    model = build(precision)
-    model.load_state_dict(safetensors.torch.load_file(FIXTURE / f"{precision}.safetensors"))
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format(precision, version):
+    folder = FIXTURES / f"frozen-v{version}"
+    expected = safetensors.torch.load_file(folder / "outputs.safetensors")
+    expected = [x for name, x in sorted(expected.items()) if name.startswith(precision)]
+    model = torch.load(folder / f"{precision}.pt", weights_only=False)
+    assert_close(outputs(model), expected)
+    assert isinstance(model.lstm, nn.LSTM)
+    model = build(precision, version)
+    model.load_state_dict(safetensors.torch.load_file(folder / f"{precision}.safetensors"))
     assert_close(outputs(model), expected)
 
 
@@ -100,7 +107,10 @@ def test_a_state_dict_that_does_not_fit_leaves_the_layer_as_it_was(change, messa
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_strides_of_a_state_dict_do_not_matter(layout):
-    state, model = safetensors.torch.load_file(FIXTURE / "int8.safetensors"), build("int8")
+    state, model = (
+        safetensors.torch.load_file(FIXTURES / "frozen-v1/int8.safetensors"),
+        build("int8", 1),
+    )
     model.load_state_dict(state)
     expected = outputs(model)
     model.load_state_dict({name: layout(x) if x.dim() else x for name, x in state.items()})

@@ -10,6 +10,7 @@ import sys
 import torch
 from gpu.offline import compile_launches
 
+from cover_fast.config import ACTIVATIONS
 from cover_fast.ops.triton import attention, conv, step
 
 
@@ -20,8 +21,9 @@ def both_ops(dtype, width, batch, steps, *, ragged=True, activation="relu", trai
     x, weight, v = empty(batch, steps, width), empty(width, width, 3), empty(width)
     lengths = empty(batch, dtype=torch.int64) if ragged else None
     mask = empty(batch, steps, dtype=torch.bool) if ragged else None
-    conv.conv_layer(x, weight, v, lengths, activation, training)
-    conv.conv_layer(x, weight, v, lengths, activation, False)
+    conv.conv_layer(x, weight, v, lengths, ACTIVATIONS.index(activation), training)
+    conv.conv_layer(x, weight, v, lengths, ACTIVATIONS.index(activation), False)
+    attention.additive_scores_backward(attention.additive_scores(x, x, v), x, x, v)
     _, weights = attention.additive_attention(x, x, x, v, mask)
     attention.additive_attention_backward(x, weights, weights, x, x, x, v, mask, not training)
     if training:

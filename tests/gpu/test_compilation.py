@@ -77,15 +77,36 @@ def setup_script():
 @pytest.mark.parametrize(
     ("listed", "built", "left_out"),
     [
-        ("", ["75", "80", "90"], []),
+        ("", ["75", "80", "90", "120"], []),
         ("7.0;7.5 8.6+PTX;Hopper", ["75", "86"], ["7.0", "Hopper"]),
-        ("6.1", ["75", "80", "90"], ["6.1"]),
+        ("6.1", ["75", "80", "90", "120"], ["6.1"]),
     ],
 )
 def test_the_build_names_the_gpus_that_it_leaves_out(monkeypatch, capsys, listed, built, left_out):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
-    assert re.findall(r"sm_(\d+)", str(setup_script()["architectures"]())) == built
+    architectures = setup_script()["architectures"]
+    monkeypatch.setattr(subprocess, "check_output", lambda *_, **__: "sm_75 sm_80 sm_90 sm_120")
+    assert re.findall(r"sm_(\d+)", str(architectures("nvcc"))) == built
     assert re.findall(r"leaving out (\S+)", capsys.readouterr().err) == left_out
+
+
+@pytest.mark.parametrize(
+    ("cxx", "flags"),
+    [("", []), ("g++-12", ["-ccbin", "g++-12"]), ("ccache g++-12 -B /x", ["-ccbin", "g++-12"])],
+)
+def test_nvcc_is_given_the_users_compiler(monkeypatch, cxx, flags):
+    monkeypatch.setenv("CXX", cxx)
+    assert setup_script()["host_compiler"]() == flags
+
+
+@pytest.mark.parametrize(("release", "serves"), [("11.8", False), ("12.4", True), ("13.0", True)])
+def test_nvcc_need_not_suit_the_torch_of_an_isolated_build(monkeypatch, release, serves):
+    find_nvcc = setup_script()["find_nvcc"]
+    monkeypatch.delenv("COVER_FAST_BUILD_CUDA", raising=False)
+    monkeypatch.setattr("torch.version.cuda", "13.0")
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: "nvcc")
+    monkeypatch.setattr(subprocess, "check_output", lambda *_, **__: f"release {release}")
+    assert (find_nvcc() == "nvcc") == serves
 
 
 @pytest.mark.slow
@@ -93,12 +114,14 @@ def test_the_build_names_the_gpus_that_it_leaves_out(monkeypatch, capsys, listed
 @pytest.mark.parametrize("source", KERNELS, ids=lambda path: path.name)
 def test_nvcc_has_no_warning_and_spills_no_register(source, tmp_path, monkeypatch):
     monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
-    options = ["-std=c++17", "-O3", *setup_script()["architectures"](), f"-I{ROOT}/csrc"]
+    options = ["-std=c++17", "-O3", *setup_script()["architectures"]("nvcc"), f"-I{ROOT}/csrc"]
     strict = ["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror", "-Xptxas=--verbose"]
     command = ["nvcc", *options, *strict, "-c", source, "-o", tmp_path / "kernels.o"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert set(re.findall(r"for '(sm_\d+)'", result.stderr)) == {"sm_75", "sm_80", "sm_90"}
+    assert set(re.findall(r"for '(sm_\d+)'", result.stderr)) == set(
+        re.findall(r"sm_\d+", str(options))
+    )
     assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", result.stderr)) == {"0"}
 
 

@@ -51,7 +51,7 @@ def test_a_16_bit_sum_is_not_rounded_before_its_bias_is_added(library):
     with Target(library, REFERENCE.device, torch.bfloat16).active() as target:
         x, weight = torch.tensor([[[0.0, 256, 1]]]), torch.ones(3, 3, 1)  # bfloat16 has no 257
         inputs = (t.to(target.device, target.dtype) for t in (x, weight, torch.full((3,), -256.0)))
-        assert target.ops.conv_layer(*inputs, None, "relu", False)[0][0, 0, 0] == 1
+        assert target.ops.conv_layer(*inputs, None, 0, False)[0][0, 0, 0] == 1
 
 
 def long_sums(training, allow_tf32):
@@ -64,7 +64,7 @@ def long_sums(training, allow_tf32):
         torch.backends.cudnn.flags(enabled=True, allow_tf32=allow_tf32),
     ):
         inputs = (t.to(target.device) for t in (x, weight, bias))
-        y, _ = target.ops.conv_layer(*inputs, None, "relu", training)
+        y, _ = target.ops.conv_layer(*inputs, None, 0, training)
     return y.cpu() / exact - 1
 
 
@@ -88,4 +88,4 @@ def test_rounding_to_tf32_keeps_every_nan(bits):
     ):
         weight = torch.full((4, 4, 1), bits, dtype=torch.int32).view(torch.float32)
         inputs = target.randn(1, 2, 4), weight.to(target.device), target.randn(4)
-        assert target.ops.conv_layer(*inputs, None, "tanh", False)[0].isnan().all()
+        assert target.ops.conv_layer(*inputs, None, 1, False)[0].isnan().all()

@@ -19,25 +19,14 @@ from cover_fast.training.learner import Learner, Share
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_cudnn_meets_autocast_only_where_float16_was_asked_for(dtype, request):
     """Autocast runs it in float16 whatever it was asked, and only float16 has loss scaling."""
-    seen = []
-
-    def lstm(_, x, hx):
-        seen.append((torch.is_autocast_enabled("cuda"), x.dtype))
-        return x, hx
-
     # torch.autocast would refuse to start without a GPU.
     request.addfinalizer(lambda: torch.set_autocast_enabled("cuda", False))
     request.addfinalizer(lambda: torch.set_autocast_dtype("cuda", torch.float16))
     torch.set_autocast_enabled("cuda", True)
     torch.set_autocast_dtype("cuda", dtype)
-    encoder = CoveREncoder(4, 4, conv_layers=0)
-    weight = SimpleNamespace(device=torch.device("cuda"), is_cpu=False, dtype=torch.float32)
-    with (
-        mock.patch.object(torch.nn.LSTM, "forward", lstm),
-        mock.patch.object(encoder, "parameters", return_value=iter([weight])),
-    ):
-        encoder._recur(torch.empty(3, 2, 4, dtype=dtype), None)
-    assert seen == [(True, dtype) if dtype == torch.float16 else (False, torch.float32)]
+    layer = SimpleNamespace(weight_hh_l0=SimpleNamespace(device=torch.device("cuda"), is_cuda=True))
+    with CoveREncoder._own_precision(layer):
+        assert torch.is_autocast_enabled("cuda") == (dtype == torch.float16)
 
 
 def test_a_process_that_fails_does_not_wait_for_the_others(monkeypatch):

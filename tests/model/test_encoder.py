@@ -199,8 +199,10 @@ def test_the_state_dict_is_an_lstms_and_the_convolutions(options):
     for i in range(2):
         conv = nn.Conv1d(encoder.output_size, encoder.output_size, 3)
         expected |= conv.state_dict(prefix=f"convs.{i}.")
-    assert list(encoder.state_dict()) == list(expected)
-    assert all(map(torch.equal, encoder.state_dict().values(), expected.values()))
+    actual = encoder.state_dict()
+    del actual["convs._extra_state"]
+    assert list(actual) == list(expected)
+    assert all(map(torch.equal, actual.values(), expected.values()))
 
 
 def test_reset_parameters_starts_convolutions_as_conv1d_does():

@@ -32,7 +32,7 @@ def test_a_conv_stack_starts_as_conv1d_does():
     stack = ConvStack(5, 1)
     torch.manual_seed(1)
     conv = nn.Conv1d(5, 5, 3)
-    assert list(stack.state_dict()) == ["convs.0.weight", "convs.0.bias"]
+    assert list(stack.state_dict()) == ["convs._extra_state", "convs.0.weight", "convs.0.bias"]
     assert all(map(torch.equal, stack.parameters(), conv.parameters()))
 
 

@@ -15,7 +15,7 @@ def model(request):
 
 
 def test_the_shapes_are_known_without_torch(model):
-    shapes = {name: list(weight.shape) for name, weight in model.state_dict().items()}
+    shapes = {name: list(weight.shape) for name, weight in model.weights().items()}
     assert weight_shapes(model.config) == shapes
 
 

@@ -7,7 +7,6 @@ from ops.harness import KernelLog, Target, assert_close, assert_matches_referenc
 from ops.test_conv import draw
 
 from cover_fast import ops, use_backend
-from cover_fast.ops.conv import packed_conv_stack
 from cover_fast.ops.packing import present
 
 each_kernel_size = pytest.mark.parametrize("taps", [1, 3, 5])
@@ -26,7 +25,11 @@ def packed(lengths):
 
     def run(x, *p):
         by_step = x.transpose(0, 1)
-        rows = packed_conv_stack(by_step[places], p[::2], p[1::2], lengths, "tanh", causal=True)
+        rows = by_step[places]
+        for weight, bias in zip(p[::2], p[1::2], strict=True):
+            rows, _ = torch.ops.cover_fast_cpu.conv_layer(
+                rows, weight, bias, lengths, 1, True, True
+            )
         return torch.zeros_like(by_step).index_put((places,), rows).transpose(0, 1)
 
     return run

@@ -73,6 +73,9 @@ FAULTS = {
     "differs": lambda y: y * torch.nan,
     "ptxas": raising(subprocess.CalledProcessError(1, "ptxas")),
     "TORCH_CUDA_ARCH_LIST": raising(RuntimeError("CUDA error: no kernel image is available")),
+    "toolchain.*TORCH_CUDA_ARCH_LIST": raising(
+        RuntimeError("PTX was compiled with an unsupported toolchain")
+    ),
 }
 
 
@@ -94,7 +97,7 @@ def test_the_self_test_is_unseen_by_its_caller(first_use):
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("cause", FAULTS, ids=["wrong", "nan", "unbuilt", "no-image"])
+@pytest.mark.parametrize("cause", FAULTS, ids=["wrong", "nan", "unbuilt", "no-image", "ptx"])
 def test_a_kernel_that_fails_gives_one_warning_and_the_next_serves(first_use, monkeypatch, cause):
     spoil(monkeypatch, "triton", FAULTS[cause])
     with pytest.warns(RuntimeWarning, match=f"triton kernel.*{cause}.*cuda kernels run") as caught:
@@ -110,7 +113,7 @@ def test_a_kernel_that_fails_gives_one_warning_and_the_next_serves(first_use, mo
         ({"width": 9}, lambda x, *_: x.size(2) == 9),
         ({"taps": 5}, lambda _, weight, *__: weight.size(2) == 5),
         ({"lengths": [2]}, lambda *arguments: arguments[3] is not None),
-        ({"activation": "sigmoid"}, lambda *arguments: arguments[4] == "sigmoid"),
+        ({"activation": "sigmoid"}, lambda *arguments: arguments[4] == 2),
     ],
     ids=["width", "taps", "lengths", "activation"],
 )

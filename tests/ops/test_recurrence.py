@@ -201,7 +201,7 @@ def test_every_wrong_tensor_is_refused(op):
 def test_lengths_that_do_not_describe_the_rows_are_refused(op, lengths, message):
     if op == "conv_layer":
         good = {"x": torch.ones(6, 4), "weight": torch.ones(4, 4, 3), "bias": torch.ones(4)}
-        good |= {"activation": "relu", "keep_slope": False}
+        good |= {"activation": 0, "keep_slope": False}
     else:
         good = arguments(op)
     with pytest.raises(REFUSAL, match=f"lengths.* {message}"):

@@ -5,21 +5,28 @@ import torch
 
 REFUSAL = ValueError, RuntimeError  # which of them depends on torch's version
 
-OPS = ["conv_layer", "conv_layer_backward", "additive_attention", "additive_attention_backward"]
+OPS = [
+    "conv_layer",
+    "conv_layer_backward",
+    "additive_attention",
+    "additive_attention_backward",
+    "additive_scores",
+    "additive_scores_backward",
+]
 
 
 def arguments(target, op):
     """Good arguments for `op`, by name."""
     shapes = {
         **dict.fromkeys(["x", "grad_y", "slope"], (2, 4, 6)),
-        **dict.fromkeys(["weights", "grad_weights"], (2, 3, 4)),
+        **dict.fromkeys(["weights", "grad_weights", "grad_scores"], (2, 3, 4)),
         **{"weight": (6, 6, 3), "bias": (6,), "query": (2, 3, 5), "keys": (2, 4, 5)},
         **{"values": (2, 4, 7), "v": (5,), "grad_context": (2, 3, 7)},
     }
     known = {name: target.randn(*shape) for name, shape in shapes.items()}
     known["lengths"] = torch.tensor([4, 2], device=target.device)
     known["mask"] = torch.arange(4, device=target.device) < known["lengths"][:, None]
-    known |= {"activation": "tanh", "keep_slope": True, "query_only": False, "causal": True}
+    known |= {"activation": 1, "keep_slope": True, "query_only": False, "causal": True}
     schema = getattr(target.ops, op).default._schema
     return {argument.name: known[argument.name] for argument in schema.arguments}
 
@@ -56,8 +63,8 @@ def test_an_even_kernel_or_an_unknown_activation_is_refused(library):
     good = arguments(library, "conv_layer")
     with pytest.raises(REFUSAL, match="weight must have an odd kernel size, got 2"):
         library.ops.conv_layer(**good | {"weight": good["weight"][..., :2]})
-    with pytest.raises(REFUSAL, match=r"activation must be one of .* got 'gelu'"):
-        library.ops.conv_layer(**good | {"activation": "gelu"})
+    with pytest.raises(REFUSAL, match=r"activation must be 0 for relu.* got 3"):
+        library.ops.conv_layer(**good | {"activation": 3})
 
 
 @pytest.mark.parametrize("op", OPS[:2])
@@ -94,3 +101,10 @@ def test_opcheck(library, op):
 def test_opcheck_of_the_range_check():
     results = torch.library.opcheck(torch.ops.cover_fast.lengths_within, [torch.tensor([1, 3]), 3])
     assert set(results.values()) == {"SUCCESS"}
+
+
+def test_no_op_takes_a_string(library):
+    """Torch's stable ABI leaks every one."""
+    ours = [x for x in torch._C._jit_get_all_schemas() if x.name.startswith("cover_fast")]
+    assert any(x.name.startswith(f"cover_fast_{library.library}::") for x in ours)
+    assert not [x for x in ours if any("str" in str(argument.type) for argument in x.arguments)]

@@ -15,7 +15,7 @@ from cover_fast.ops.conv import laid_out
 def snapshot(model: Seq2Seq, dtype: torch.dtype, backend: str, *, fixed_shapes: bool) -> Seq2Seq:
     """With `fixed_shapes`, the copy encodes without reading its sentences' lengths on the host."""
     weights = {}
-    for name, weight in model.state_dict().items():
+    for name, weight in model.weights().items():
         weights[name] = weight.detach().to(dtype, copy=True, memory_format=torch.contiguous_format)
         if not _is_finite(weights[name]):
             raise ValueError(f"the model's {name} holds NaN or infinity")

@@ -11,7 +11,7 @@ from cover_fast.ops.triton import attention, conv, step
 
 _SCHEMAS = {
     conv.conv_layer: (
-        "(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, str activation, bool keep_slope,"
+        "(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, int activation, bool keep_slope,"
         " bool causal=False) -> (Tensor, Tensor)"
     ),
     conv.conv_layer_backward: (
@@ -25,6 +25,10 @@ _SCHEMAS = {
         "(Tensor grad_context, Tensor grad_weights, Tensor weights, Tensor query, Tensor keys,"
         " Tensor values, Tensor v, Tensor? mask, bool query_only)"
         " -> (Tensor, Tensor, Tensor, Tensor)"
+    ),
+    attention.additive_scores: "(Tensor query, Tensor keys, Tensor v) -> Tensor",
+    attention.additive_scores_backward: (
+        "(Tensor grad_scores, Tensor query, Tensor keys, Tensor v) -> (Tensor, Tensor, Tensor)"
     ),
     step.step_linear: (
         "(Tensor[] inputs, bool[] inherited, Tensor? parents, Tensor weight, Tensor? bias,"

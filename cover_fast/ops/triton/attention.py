@@ -169,7 +169,7 @@ def _back_to_values(
 
 @_kernel
 def _back_through_tanh(
-    grads,
+    grads,  # of the weights; or of the scores, if the next two are None
     means,
     weights,
     query,
@@ -196,8 +196,10 @@ def _back_through_tanh(
         to_keys = tl.zeros((ROWS, TILE), tl.float32)
         for q in range(tl.where(tl.max(attended.to(tl.int32)) > 0, queries, 0)):
             row = b * queries + q
-            weight = tl.load(weights + row * steps + t, attended, 0.0).to(tl.float32)
-            grad = weight * (tl.load(grads + row * steps + t, attended, 0.0) - tl.load(means + row))
+            grad = tl.load(grads + row * steps + t, attended, 0.0).to(tl.float32)
+            if weights is not None:
+                weight = tl.load(weights + row * steps + t, attended, 0.0).to(tl.float32)
+                grad = weight * (grad - tl.load(means + row))
             x = key + tl.load(query + row * WIDTH + a, a < WIDTH, 0.0).to(tl.float32)[None, :]
             hidden = tanh(x, v.dtype.element_ty == tl.float32)
             product = grad[:, None] * hidden
@@ -214,23 +216,61 @@ def _back_through_tanh(
         tl.store(v_shares + b * WIDTH + a, tl.sum(to_v, 0), a < WIDTH)
 
 
-class _Inputs:
-    """One call's checked arguments."""
+class _ScoreInputs:
+    """The checked arguments that scores are made of."""
 
-    def __init__(
-        self, query: Tensor, keys: Tensor, values: Tensor, v: Tensor, mask: Tensor | None
-    ) -> None:
+    def __init__(self, query: Tensor, keys: Tensor, v: Tensor, mask: Tensor | None = None) -> None:
         self.place = place = Placement.of("query", query)
         self.query = place.checked("query", query, "B", "Q", "A")
         batch, queries, width = query.shape
         self.keys = place.checked("keys", keys, batch, "T", width)
         steps = keys.size(1)
-        self.values = place.checked("values", values, batch, steps, "D")
         self.v = place.checked("v", v, width)
         if mask is not None:
             mask = place.checked("mask", mask, batch, steps, dtype=torch.bool).view(torch.uint8)
         self.mask, self.pairs = mask, (batch, queries, steps)
         self.query_tiles, self.step_tiles = (triton.cdiv(n, ROWS.value) for n in (queries, steps))
+
+    def scores(self) -> Tensor:
+        """In float32."""
+        scores = self.place.empty(*self.pairs, dtype=torch.float32)
+        tensors = self.query, self.keys, self.v, self.mask, scores
+        self._over_keys(_scores, self.step_tiles * self.pairs[1], *tensors, TILE=256)
+        return scores
+
+    def back_through_tanh(
+        self, grads: Tensor, means: Tensor | None, weights: Tensor | None, query_only: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of the query, the keys and `v`. The last two may be left empty."""
+        place = self.place
+        grad_query = place.empty(*self.query.shape, dtype=torch.float32).zero_()
+        grad_keys = place.empty(0) if query_only else place.empty(*self.keys.shape)
+        v_shares = place.empty(self.pairs[0], len(self.v), dtype=torch.float32)
+        inputs = grads, means, weights, self.query, self.keys, self.v, self.mask
+        outputs = (grad_query, None, None) if query_only else (grad_query, grad_keys, v_shares)
+        # One warp, so that the sum over a tile's keys needs no shared memory.
+        programs = triton.cdiv(len(self.v), 64)
+        self._over_keys(_back_through_tanh, programs, *inputs, *outputs, TILE=64, num_warps=1)
+        grad_v = place.empty(0) if query_only else v_shares.sum(0).to(place.dtype)
+        return grad_query.to(place.dtype), grad_keys, grad_v
+
+    def _over_keys(
+        self, kernel: Any, programs: int, *tensors: Tensor | None, **options: int
+    ) -> None:
+        batch, queries, steps = self.pairs
+        constants = {"WIDTH": len(self.v), **options}
+        self.place.launch(kernel, batch * programs, *tensors, queries, steps, **constants)
+
+
+class _Inputs(_ScoreInputs):
+    """And with the values."""
+
+    def __init__(
+        self, query: Tensor, keys: Tensor, values: Tensor, v: Tensor, mask: Tensor | None
+    ) -> None:
+        super().__init__(query, keys, v, mask)
+        batch, _, steps = self.pairs
+        self.values = self.place.checked("values", values, batch, steps, "D")
         self.value_tiles = triton.cdiv(values.size(2), 128)
 
     def over_values(self, kernel: Any, programs: int, *tensors: Tensor | None) -> None:
@@ -240,12 +280,16 @@ class _Inputs:
         constants = {"WIDTH": self.values.size(2), "TILE": 128, "PRECISION": precision}
         self.place.launch(kernel, batch * programs, *tensors, queries, steps, **constants)
 
-    def over_keys(
-        self, kernel: Any, programs: int, *tensors: Tensor | None, **options: int
-    ) -> None:
-        batch, queries, steps = self.pairs
-        constants = {"WIDTH": len(self.v), **options}
-        self.place.launch(kernel, batch * programs, *tensors, queries, steps, **constants)
+
+def additive_scores(query: Tensor, keys: Tensor, v: Tensor) -> Tensor:
+    return _ScoreInputs(query, keys, v).scores().to(query.dtype)
+
+
+def additive_scores_backward(
+    grad_scores: Tensor, query: Tensor, keys: Tensor, v: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    x = _ScoreInputs(query, keys, v)
+    return x.back_through_tanh(x.place.checked("grad_scores", grad_scores, *x.pairs), None, None)
 
 
 def additive_attention(
@@ -254,8 +298,7 @@ def additive_attention(
     x = _Inputs(query, keys, values, v, mask)
     place = x.place
     batch, queries, _ = x.pairs
-    scores = place.empty(*x.pairs, dtype=torch.float32)
-    x.over_keys(_scores, x.step_tiles * queries, x.query, x.keys, x.v, x.mask, scores, TILE=256)
+    scores = x.scores()
 
     context, weights = place.empty(batch, queries, values.size(2)), place.empty(*x.pairs)
     programs = x.query_tiles * max(1, x.value_tiles)
@@ -281,24 +324,14 @@ def additive_attention_backward(
     grad_weights = place.checked("grad_weights", grad_weights, *x.pairs)
     weights = place.checked("weights", weights, *x.pairs)
 
-    grads, means, grad_query, v_shares = (
-        place.empty(*shape, dtype=torch.float32)
-        for shape in (x.pairs, (batch, queries), query.shape, (batch, len(v)))
-    )
+    grads = place.empty(*x.pairs, dtype=torch.float32)
+    means = place.empty(batch, queries, dtype=torch.float32)
     incoming = grad_context, grad_weights, weights
     x.over_values(_back_to_weights, x.query_tiles, *incoming, x.values, x.mask, grads, means)
+    grad_query, grad_keys, grad_v = x.back_through_tanh(grads, means, weights, query_only)
 
-    grad_query.zero_()
-    grad_keys = place.empty(0) if query_only else place.empty(*keys.shape)
     grad_values = place.empty(0) if query_only else place.empty(*values.shape)
-    inputs = grads, means, weights, x.query, x.keys, x.v, x.mask
-    outputs = (grad_query, None, None) if query_only else (grad_query, grad_keys, v_shares)
-    # One warp, so that the sum over a tile's keys needs no shared memory.
-    programs = triton.cdiv(len(v), 64)
-    x.over_keys(_back_through_tanh, programs, *inputs, *outputs, TILE=64, num_warps=1)
-    if query_only:
-        return grad_query.to(place.dtype), grad_keys, grad_values, place.empty(0)
-
-    programs = x.step_tiles * x.value_tiles
-    x.over_values(_back_to_values, programs, grad_context, weights, x.mask, grad_values)
-    return grad_query.to(place.dtype), grad_keys, grad_values, v_shares.sum(0).to(place.dtype)
+    if not query_only:
+        programs = x.step_tiles * x.value_tiles
+        x.over_values(_back_to_values, programs, grad_context, weights, x.mask, grad_values)
+    return grad_query, grad_keys, grad_values, grad_v

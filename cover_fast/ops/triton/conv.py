@@ -19,7 +19,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from cover_fast.config import check_activation
+from cover_fast.config import ACTIVATIONS
 from cover_fast.ops.size_classes import FEW_TOKENS
 from cover_fast.ops.triton.common import Placement, dense, dot, program, span, tanh
 
@@ -333,11 +333,15 @@ def conv_layer(
     weight: Tensor,
     bias: Tensor,
     lengths: Tensor | None,
-    activation: str,
+    activation: int,
     keep_slope: bool,
     causal: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    check_activation(activation)
+    if not 0 <= activation < len(ACTIVATIONS):
+        raise ValueError(
+            f"activation must be 0 for relu, 1 for tanh or 2 for sigmoid, got {activation}"
+        )
+    name = ACTIVATIONS[activation]
     layer = _Layer(x, weight, lengths, causal)
     place, x = layer.place, layer.x
     bias = place.checked("bias", bias, layer.channels)
@@ -345,10 +349,10 @@ def conv_layer(
     slope = place.empty(*x.shape) if keep_slope else place.empty(0)
     by_tap = dense(weight.permute(2, 0, 1))  # no copy, if `conv.laid_out` has made the weight
     if layer.rows <= FEW_TOKENS and not keep_slope:
-        layer.convolve_in_parts(by_tap, bias, y, activation)
+        layer.convolve_in_parts(by_tap, bias, y, name)
     else:
         kept = slope if keep_slope else None
-        layer.convolve(x, by_tap, bias, x, y, kept, DIRECTION=1, ACTIVATION=activation)
+        layer.convolve(x, by_tap, bias, x, y, kept, DIRECTION=1, ACTIVATION=name)
     return y, slope
 
 

@@ -77,39 +77,51 @@ inline std::vector<int64_t> attended_steps(const AttentionInputs& in, int64_t b)
   return steps;
 }
 
-// Queries first..first + count of sentence b. `exps` has room for count + 1 rows.
-inline void forward_block(const AttentionForward& in, int64_t b, int64_t first, int64_t count,
-                          float* exps) {
-  const std::vector<int64_t> steps = attended_steps(in, b);
+// Some queries of sentence b. `exps` has room for count + 1 rows.
+struct Block {
+  int64_t b, first, count;
+  float* exps;
+};
+
+// Writes `scores` [count, steps.size()].
+inline void score_block(const AttentionInputs& in, const Block& block,
+                        const std::vector<int64_t>& steps, float* scores) {
+  const auto [b, first, count, exps] = block;
   const int64_t seen = steps.size(), width = in.width, stride = round_up(width, kLanes);
   const int64_t row = b * in.queries + first;
-
   std::vector<Row> queries(count);
   for (int64_t q = 0; q < count; ++q) {
     queries[q] = exponentiate(in.query + (row + q) * width, width, exps + (q + 1) * stride);
   }
-  std::vector<float> scores(count * seen);
   for (int64_t s = 0; s < seen; ++s) {
     const Row key = exponentiate(in.keys + (b * in.steps + steps[s]) * width, width, exps);
     for (int64_t q = 0; q < count; ++q) scores[q * seen + s] = score(queries[q], key, in.v, width);
   }
+}
+
+inline void attend_block(const AttentionForward& in, const Block& block) {
+  const std::vector<int64_t> steps = attended_steps(in, block.b);
+  const int64_t seen = steps.size(), row = block.b * in.queries + block.first;
+  std::vector<float> scores(block.count * seen);
+  score_block(in, block, steps, scores.data());
 
   float* weights = in.weights + row * in.steps;
-  std::fill_n(weights, count * in.steps, 0);
-  for (int64_t q = 0; q < count; ++q) {
+  std::fill_n(weights, block.count * in.steps, 0);
+  for (int64_t q = 0; q < block.count; ++q) {
     softmax(scores.data() + q * seen, seen);
     for (int64_t s = 0; s < seen; ++s) weights[q * in.steps + steps[s]] = scores[q * seen + s];
   }
   mix_rows(
-      dense(scores.data(), count, seen), in.value_width,
-      [&](int64_t s) { return in.values + (b * in.steps + steps[s]) * in.value_width; },
+      dense(scores.data(), block.count, seen), in.value_width,
+      [&](int64_t s) { return in.values + (block.b * in.steps + steps[s]) * in.value_width; },
       [&](int64_t q) { return in.context + (row + q) * in.value_width; });
 }
 
-inline void forward(const AttentionForward& in) {
+// A sentence's queries share its keys' exponentials, so they are split only to stay in cache or to
+// give every thread some.
+template <class Body>
+void for_each_block(const AttentionInputs& in, const Body& body) {
   if (in.batch == 0 || in.queries == 0) return;
-  // A sentence's queries share its keys' exponentials, so they are split only to stay in cache or
-  // to give every thread some.
   constexpr int64_t kQueriesInCache = 64;
   const int64_t wanted =
       std::max(ceil_div(in.queries, kQueriesInCache), ceil_div(thread_count(), in.batch));
@@ -118,8 +130,19 @@ inline void forward(const AttentionForward& in) {
     const Scratch exps((size + 1) * round_up(in.width, kLanes));
     for (int64_t task = begin; task < end; ++task) {
       const int64_t first = task % blocks * size;
-      forward_block(in, task / blocks, first, std::min(size, in.queries - first), exps.data());
+      body(Block{task / blocks, first, std::min(size, in.queries - first), exps.data()});
     }
+  });
+}
+
+inline void forward(const AttentionForward& in) {
+  for_each_block(in, [&](const Block& block) { attend_block(in, block); });
+}
+
+inline void scores_forward(const AttentionInputs& in, float* scores) {
+  const std::vector<int64_t> steps = attended_steps(in, 0);
+  for_each_block(in, [&](const Block& block) {
+    score_block(in, block, steps, scores + (block.b * in.queries + block.first) * in.steps);
   });
 }
 
@@ -164,8 +187,9 @@ constexpr int64_t kSlice = 256;
 
 // Back through tanh, for sentence b and the slice of columns at `first`. `space` has room for two
 // slices a query. `grad_v` is this sentence's share.
-inline void backward_slice(const AttentionBackward& in, int64_t b, int64_t first,
-                           const float* grad_scores, float* space, float* grad_v) {
+inline void backward_slice(const ScoresBackward& in, int64_t b, int64_t first, float* space,
+                           float* grad_v) {
+  const float* grad_scores = in.grad_scores + b * in.queries * in.steps;
   const int64_t size = std::min(kSlice, in.width - first), seen = attended_steps(in, b).size();
   const auto query_row = [&](int64_t q) { return (b * in.queries + q) * in.width + first; };
   const auto scale_by_v = [&](const float* sums, float* out) {
@@ -207,20 +231,14 @@ inline void backward_slice(const AttentionBackward& in, int64_t b, int64_t first
   }
 }
 
-inline void backward(const AttentionBackward& in) {
+inline void scores_backward(const ScoresBackward& in) {
   const int64_t pairs = in.queries * in.steps, slices = ceil_div(in.width, kSlice);
-  const Scratch grad_scores(in.batch * pairs);
-  parallel_for(in.batch, pairs * in.value_width, [&](int64_t begin, int64_t end) {
-    for (int64_t b = begin; b < end; ++b) backward_to_scores(in, b, grad_scores.data() + b * pairs);
-  });
-
   std::vector<float> shares(in.batch * in.width);
   parallel_for(in.batch * slices, pairs * kSlice, [&](int64_t begin, int64_t end) {
     const Scratch space(2 * in.queries * kSlice);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t b = task / slices;
-      backward_slice(in, b, task % slices * kSlice, grad_scores.data() + b * pairs, space.data(),
-                     shares.data() + b * in.width);
+      backward_slice(in, b, task % slices * kSlice, space.data(), shares.data() + b * in.width);
     }
   });
 
@@ -231,6 +249,15 @@ inline void backward(const AttentionBackward& in) {
     for (int64_t i = 0; i < in.width; ++i) totals[i] += shares[b * in.width + i];
   }
   std::copy(totals.begin(), totals.end(), in.grad_v);
+}
+
+inline void backward(const AttentionBackward& in) {
+  const int64_t pairs = in.queries * in.steps;
+  const Scratch grad_scores(in.batch * pairs);
+  parallel_for(in.batch, pairs * in.value_width, [&](int64_t begin, int64_t end) {
+    for (int64_t b = begin; b < end; ++b) backward_to_scores(in, b, grad_scores.data() + b * pairs);
+  });
+  scores_backward({in, grad_scores.data(), in.grad_query, in.grad_keys, in.grad_v});
 }
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA::attention

@@ -26,13 +26,6 @@ constexpr int64_t kMaxDepth = 1 << 17;
 inline int64_t pairs(int64_t depth) { return ceil_div(depth, 2); }
 inline int64_t row_words(int64_t depth) { return pairs(depth) + 2; }
 
-inline void round_row(const float* __restrict row, int64_t depth, float scale, Word* out) {
-  const float inverse = 1 / scale;
-  Value* __restrict values = reinterpret_cast<Value*>(out);
-  for (int64_t k = 0; k < depth; ++k) values[k] = nearest(row[k] * inverse);
-  if (depth % 2) values[depth] = 0;
-}
-
 inline int64_t squared_length(const Word* row, int64_t depth) {
   const Value* values = reinterpret_cast<const Value*>(row);
   int64_t total = 0;
@@ -45,8 +38,11 @@ inline void encode_weights(const float* row, int64_t depth, float bias, Word* ou
   const float most = magnitude_of(row, depth).most;
   float scale = 0x1p-115f;
   while (most > kLargest * scale) scale *= 2;
-  round_row(row, depth, scale, out);
-  while (squared_length(out, depth) > kLongest * kLongest) round_row(row, depth, scale *= 2, out);
+  round_row<int16_t>(row, depth, 1 / scale, out);
+  while (squared_length(out, depth) > kLongest * kLongest) {
+    scale *= 2;
+    round_row<int16_t>(row, depth, 1 / scale, out);
+  }
   out[pairs(depth)] = scale;
   out[pairs(depth) + 1] = bias;
 }
@@ -62,7 +58,7 @@ inline float quantize_input(const float* row, int64_t depth, float longest, Word
   });
   const float share = std::max(1 / kLargest, __builtin_sqrtf(sum(squares)) / longest);
   const float scale = magnitude.most * share;
-  round_row(row, depth, scale, out);
+  round_row<int16_t>(row, depth, 1 / scale, out);
   return scale + magnitude.poison;
 }
 

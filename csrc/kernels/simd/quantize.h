@@ -10,7 +10,7 @@ struct Magnitude {
   float poison;  // zero, or NaN for a NaN or an infinity, which must show in the result
 };
 
-inline Magnitude magnitude_of(const float* row, int64_t depth) {
+[[gnu::always_inline]] inline Magnitude magnitude_of(const float* row, int64_t depth) {
   Vec magnitude{}, poison{};
   for_each_vector(depth, [&](int64_t k, auto lanes) {
     const Vec x = load(row + k, lanes);
@@ -20,13 +20,30 @@ inline Magnitude magnitude_of(const float* row, int64_t depth) {
   return {std::max(max(magnitude), 1e-30f), sum(poison)};
 }
 
+// Writes row * factor, rounded to the nearest `Value`, and zeros up to the end of the last word.
+template <class Value>
+[[gnu::always_inline]] inline void round_row(const float* row, int64_t depth, float factor,
+                                             Word* out) {
+  typedef Value Values __attribute__((vector_size(sizeof(Value) * kLanes)));
+  constexpr int kPerWord = sizeof(Word) / sizeof(Value);
+  for_each_vector(depth, [&](int64_t k, auto lanes) {
+    const Values values = __builtin_convertvector(nearest(load(row + k, lanes) * factor), Values);
+    if constexpr (std::is_same_v<decltype(lanes), Whole>) {
+      std::memcpy(out + k / kPerWord, &values, sizeof values);
+    } else {
+      Vec words{};
+      std::memcpy(&words, &values, sizeof values);
+      store(out + k / kPerWord, words, int(ceil_div(lanes, kPerWord)));
+    }
+  });
+}
+
 // Rounds a row to -127..127, writes it padded to `size` values, and returns its scale.
-inline float quantize(const float* __restrict row, int64_t depth, int64_t size, Word* out) {
+[[gnu::always_inline]] inline float quantize(const float* row, int64_t depth, int64_t size,
+                                             Word* out) {
   const auto [most, poison] = magnitude_of(row, depth);
-  const float inverse = 127 / most;
-  int8_t* __restrict values = reinterpret_cast<int8_t*>(out);
-  for (int64_t k = 0; k < depth; ++k) values[k] = nearest(row[k] * inverse);
-  for (int64_t k = depth; k < size; ++k) values[k] = 0;
+  round_row<int8_t>(row, depth, 127 / most, out);
+  for (int64_t k = ceil_div(depth, 4); k < size / 4; ++k) out[k] = 0;
   return most / 127 + poison;
 }
 

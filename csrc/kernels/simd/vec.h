@@ -149,12 +149,10 @@ inline Vec at_least(Vec x, Vec floor) { return x < floor ? floor : x; }
 inline Vec at_most(Vec x, Vec ceiling) { return x > ceiling ? ceiling : x; }
 
 inline float max(Vec x) {
-  typedef float Quad __attribute__((vector_size(16)));
-  Quad most = {x[0], x[1], x[2], x[3]};
-  for (int i = 4; i < kLanes; i += 4) {
-    const Quad next = {x[i], x[i + 1], x[i + 2], x[i + 3]};
-    most = next > most ? next : most;
-  }
+  Quad quads[kLanes / 4];
+  std::memcpy(quads, &x, sizeof x);
+  Quad most = quads[0];
+  for (int i = 1; i < kLanes / 4; ++i) most = quads[i] > most ? quads[i] : most;
   return std::max(std::max(most[0], most[2]), std::max(most[1], most[3]));
 }
 
@@ -187,5 +185,7 @@ inline uint32_t nearest(float x) {
   const float rounded = x + 0x1.8p23f;
   return bits_of(&rounded);
 }
+
+inline Bits nearest(Vec x) { return (Bits)(x + 0x1.8p23f); }
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA
