@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cover_fast.config import CONV_OPTIONS_KEY
 from cover_fast.frozen import stored
-from cover_fast.frozen.read_only import read_only, refusal
+from cover_fast.frozen.read_only import ReadOnly, refusal
 from cover_fast.frozen.stack import INPUT_SCALE, NO_EXPORT, StackConfig
 from cover_fast.model import conv_options
 from cover_fast.ops.arguments import is_autocasting
@@ -33,6 +33,9 @@ class FrozenLayer(nn.Module):
     _packed: Tensor
     _layout: list[int]
     _vectors: dict[str, Tensor]  # the biases, and any scale of the input
+    _lent: dict[str, tuple[Tensor, Tensor]]  # copies that compiled code has, and what they were
+
+    __deepcopy__ = None  # whatever the original's class has
 
     def __getattr__(self, name: str) -> Any:
         """A weight is read as a copy."""
@@ -57,7 +60,12 @@ class FrozenLayer(nn.Module):
         raise RuntimeError(NO_EXPORT)
 
     def _copy_of(self, name: str) -> Tensor:
-        return read_only(self._weight(name).to(self._dtype))
+        weight = self._weight(name).to(self._dtype)
+        if not torch.compiler.is_compiling():
+            return weight.as_subclass(ReadOnly)
+        if name not in self._lent:
+            self._lent[name] = weight, weight.clone()
+        return self._lent[name][0]
 
     def _weight(self, name: str) -> Tensor:
         """A float32 copy of one weight or bias, as it was rounded."""
@@ -78,6 +86,8 @@ class FrozenLayer(nn.Module):
     def _as_float32(self, name: str, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(x).__name__}")
+        while self._lent:
+            x = torch.ops.cover_fast.unless_edited(x, *self._lent.popitem()[1])
         if x.is_cpu and x.dtype is self._dtype is torch.float32:
             return x
         if not x.is_cpu:
@@ -103,7 +113,8 @@ class FrozenLayer(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         state = nn.Module.__getstate__(self)
-        del state["_packed"], state["_layout"], state["_vectors"], state["_stack"]
+        for name in "_packed", "_layout", "_vectors", "_lent", "_stack":
+            del state[name]
         state["_origin"] = self._declared
         state["_design"] = self._stack._asdict()
         state["_stored"] = stored.Temporary(self._to_stored())
@@ -145,12 +156,18 @@ class FrozenLayer(nn.Module):
             self, others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
         tensors = {name: state_dict[key] for name, key in keys.items() if key in state_dict}
-        missing_keys += [key for name, key in keys.items() if name not in tensors]
+        is_plain = stored.is_plain_in_version_1(self._stack, tensors)
+        if not is_plain:
+            missing_keys += [key for name, key in keys.items() if name not in tensors]
         if not tensors:
             return
         try:
             conv_options.check_options(state_dict, prefix, self._conv_options())
-            vars(self).update(packed(self._stack, stored.from_stored(self._stack, tensors)))
+            if is_plain:
+                weights = {name: x.detach().cpu().float() for name, x in tensors.items()}
+            else:
+                weights = stored.from_stored(self._stack, tensors)
+            vars(self).update(packed(self._stack, weights))
         except ValueError as error:
             error_msgs.append(f"cannot load the frozen layer {prefix.rstrip('.')}: {error}")
 
@@ -176,6 +193,7 @@ def packed(config: StackConfig, weights: Mapping[str, Tensor]) -> dict[str, Any]
     return {
         "_stack": config,
         "_layout": layout,
+        "_lent": {},
         "_packed": CPU.ops.pack_stack(rows, biases, weights.get(INPUT_SCALE), layout),
         "_vectors": {name: x.clone() for name, x in weights.items() if x.dim() == 1},
     }

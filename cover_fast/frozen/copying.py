@@ -4,13 +4,22 @@ import copy
 import dis
 import gc
 import types
-from collections.abc import Callable, Collection, Iterable
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 Model = TypeVar("Model", bound=nn.Module)
+
+STATE_DICT_HOOKS = (
+    "_state_dict_hooks",
+    "_state_dict_pre_hooks",
+    "_load_state_dict_pre_hooks",
+    "_load_state_dict_post_hooks",
+)
+_UNUSED_BY_FORWARD = *STATE_DICT_HOOKS, "_backward_hooks", "_backward_pre_hooks"
 
 
 def faithful_copy(model: Model, layers: Collection[nn.Module]) -> Model:
@@ -23,18 +32,19 @@ def faithful_copy(model: Model, layers: Collection[nn.Module]) -> Model:
     if (place := _way_back(twin, model)) is not None:
         raise ValueError(
             f"a copy of the model would still use the original, through {place}, because Python "
-            f"copies no function. {way_out}"
+            f"copies no function or weak reference. {way_out}"
         )
     return twin
 
 
 def _way_back(twin: nn.Module, model: nn.Module) -> str | None:
-    """An attribute of the copy from which a module of the original can be reached."""
-    originals = {id(module) for module in model.modules()}
+    """An attribute of the copy that leads to a module or a parameter of the original."""
+    weak = [ref for module in model.modules() for ref in weakref.getweakrefs(module)]
+    originals = {id(x) for x in (*model.modules(), *model.parameters(), *weak)}
     seen = {id(module): module for module in twin.modules()}
     for path, module in twin.named_modules():
         for name, attribute in vars(module).items():
-            waiting = [attribute]
+            waiting = [] if name in _UNUSED_BY_FORWARD else [attribute]
             while waiting:
                 value = waiting.pop()
                 if id(value) in originals:
@@ -51,13 +61,25 @@ def _used_by(value: object) -> Iterable[Any]:
         return ()
     if not isinstance(value, types.FunctionType):
         return gc.get_referents(value)
-    loads = [x for x in dis.get_instructions(value.__code__) if x.opname == "LOAD_GLOBAL"]
-    named = [value.__globals__.get(load.argval) for load in loads]
-    # A library's functions lead everywhere, so only those of the same file are followed.
-    functions = [x for x in named if isinstance(x, types.FunctionType)]
-    near = [x for x in functions if x.__globals__ is value.__globals__]
-    bound = [x for x in named if isinstance(x, nn.Module | types.MethodType)]
-    return *near, *bound, value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)
+    found = _held_by(value)
+    for named in map(value.__globals__.get, _global_names(value.__code__)):
+        # The globals of a library lead everywhere, so only those of the same file are followed.
+        if isinstance(named, types.FunctionType) and named.__globals__ is not value.__globals__:
+            found += _held_by(named)
+        else:
+            found.append(named)
+    return found
+
+
+def _held_by(function: types.FunctionType) -> list[Any]:
+    return [function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)]
+
+
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    yield from (x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _global_names(inner)
 
 
 def _deep_copy(model: Model, layers: Collection[nn.Module]) -> Model:
@@ -71,7 +93,9 @@ def _deep_copy(model: Model, layers: Collection[nn.Module]) -> Model:
     ]
     # To deepcopy, an object is done if its id is in here.
     done: dict[int, Any] = {id(parent): object.__new__(type(parent)) for parent in parents}
-    with _WithoutHistory():
+    for module in model.modules():  # or else a weak proxy would be copied as a second module
+        done |= {id(ref): ref for ref in weakref.getweakrefs(module)}
+    with WithoutHistory():
         for parent in parents:
             state = copy.deepcopy(nn.Module.__getstate__(parent), done)
             vars(done[id(parent)]).update(state)
@@ -86,7 +110,7 @@ def _may_rebuild_its_layers(module: nn.Module) -> bool:
     return not (isinstance(state, dict) and "_modules" in state)
 
 
-class _WithoutHistory(TorchFunctionMode):
+class WithoutHistory(TorchFunctionMode):
     """Deepcopy refuses a tensor that has a history, such as a pruned weight or a kept state."""
 
     def __torch_function__(

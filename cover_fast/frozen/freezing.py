@@ -11,7 +11,7 @@ from torch.nn.utils import parametrize, prune, remove_spectral_norm, remove_weig
 
 from cover_fast.frozen import layers
 from cover_fast.frozen.base import FrozenLayer, check_kernels, check_weights, frozen_class, packed
-from cover_fast.frozen.copying import Model, faithful_copy
+from cover_fast.frozen.copying import STATE_DICT_HOOKS, Model, faithful_copy
 from cover_fast.frozen.stack import PRECISIONS, StackConfig
 from cover_fast.model import survey
 from cover_fast.model.classes import declared_class, has_own_forward
@@ -30,12 +30,6 @@ _HOOK_REMOVERS: dict[str, Callable[[nn.Module, str], object]] = {
 # What torch keeps on a layer for the sake of its parameters: lists of them, and a compiled call.
 _PARAMETER_LISTS = "_flat_weights", "_flat_weights_names", "_flat_weight_refs", "_all_weights"
 _COMPILED_CALL = "_compiled_call_impl"
-_STATE_DICT_HOOKS = (
-    "_state_dict_hooks",
-    "_state_dict_pre_hooks",
-    "_load_state_dict_pre_hooks",
-    "_load_state_dict_post_hooks",
-)
 
 
 def freeze(model: Model, *, precision: str | None = None, inplace: bool = False) -> Model:
@@ -146,7 +140,7 @@ def _freeze(layer: nn.Module, config: StackConfig) -> None:
             delattr(layer, name)
     own = vars(layer)
     own.pop(_COMPILED_CALL, None)
-    for name in _STATE_DICT_HOOKS:
+    for name in STATE_DICT_HOOKS:
         own[name].clear()
     own.update(attributes)
     own.setdefault("precision", config.precision)
@@ -195,15 +189,19 @@ def _place_of(layer: nn.Module, path: str) -> tuple[nn.Module, str]:
 def _is_settled(owner: nn.Module, name: str) -> bool:
     """Whether we know what the weight will be at every call."""
     return (
-        parametrize.is_parametrized(owner, name)
+        _is_parameter(owner, name)
+        or parametrize.is_parametrized(owner, name)
         or any(hasattr(owner, name + ending) for ending in _HOOK_REMOVERS)
-        or name in dict(owner.named_parameters(recurse=False, remove_duplicate=False))
     )
+
+
+def _is_parameter(owner: nn.Module, name: str) -> bool:
+    return name in dict(owner.named_parameters(recurse=False, remove_duplicate=False))
 
 
 def _settled_weight(owner: nn.Module, name: str) -> Tensor:
     """Removing a hook that makes a weight leaves its result in place."""
     for ending, remove in _HOOK_REMOVERS.items():
-        if hasattr(owner, name + ending):
+        if hasattr(owner, name + ending) and not _is_parameter(owner, name):
             remove(owner, name)
     return getattr(owner, name).detach()

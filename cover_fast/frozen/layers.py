@@ -16,13 +16,13 @@ from cover_fast.ops.libraries import CPU
 
 
 class _WithCell(FrozenLayer):
-    def _cell(self) -> Cell:
+    def _kind_of_cell(self) -> Cell:
         return CELLS[CELL_NUMBERS[self._stack.cell]]
 
     def _h_and_c(self, hx: Any) -> tuple[Tensor | None, Tensor | None]:
         if hx is None:
             return None, None
-        h, *others = self._cell().states_of(hx)
+        h, *others = self._kind_of_cell().states_of(hx)
         return self._as_float32("hx", h), self._as_float32("hx", others[0]) if others else None
 
     def extra_repr(self) -> str:
@@ -55,7 +55,7 @@ class FrozenRecurrent(_WithCell):
         y, *states = self._as_own_dtype(run(CPU.ops.run_stack.default, *arguments))
         y = y.transpose(0, 1) if turned else y
         output = PackedSequence(y, *input[1:]) if isinstance(input, PackedSequence) else y
-        return output, self._cell().hx_of(states)
+        return output, self._kind_of_cell().hx_of(states)
 
     def flatten_parameters(self) -> None:
         """There is nothing to do."""
@@ -74,7 +74,9 @@ class FrozenCell(_WithCell):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         arguments = self._as_float32("input", input), *self._h_and_c(hx), self._packed, self._layout
-        return self._cell().hx_of(self._as_own_dtype(run(CPU.ops.run_cell.default, *arguments)))
+        return self._kind_of_cell().hx_of(
+            self._as_own_dtype(run(CPU.ops.run_cell.default, *arguments))
+        )
 
 
 class _WithConvolutions(FrozenLayer):

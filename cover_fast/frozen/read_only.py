@@ -1,12 +1,14 @@
 """The copies that a frozen layer hands out of its weights. An edit of one would be lost."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from cover_fast.model.conv import Convolutions
+
+_library = torch.library.Library("cover_fast", "FRAGMENT")
 
 
 def refusal(what: str) -> str:
@@ -29,7 +31,7 @@ class ReadOnly(Tensor):
         def unwrapped(x: Tensor) -> Tensor:
             if not isinstance(x, cls):
                 return x
-            plain = x.as_subclass(Tensor)
+            plain = x.as_subclass(Tensor).detach()
             watched.append((plain, plain.clone()))
             return plain
 
@@ -38,14 +40,25 @@ class ReadOnly(Tensor):
         result = func(*args, **kwargs)
         if not all(torch.equal(now, before) for now, before in watched):
             raise RuntimeError(refusal("weights"))
-        if func is Tensor.numpy:
+        if func in (Tensor.numpy, Tensor.__array__):
             result.flags.writeable = False
         ours = {_address(x) for x, _ in watched}
         return _mapped(lambda x: x.as_subclass(cls) if _address(x) in ours else x, result)
 
 
-def read_only(x: Tensor) -> Tensor:
-    return x if torch.compiler.is_compiling() else x.as_subclass(ReadOnly)
+def _unless_edited(x: Tensor, copy: Tensor, weight: Tensor) -> Tensor:
+    if not torch.equal(copy, weight):
+        raise RuntimeError(refusal("weights"))
+    return x.clone()
+
+
+# Compiled code cannot run `ReadOnly`. It gets plain copies, which the layer's next call checks.
+_library.define("unless_edited(Tensor x, Tensor copy, Tensor weight) -> Tensor")
+_library.impl("unless_edited", _unless_edited, "CompositeExplicitAutograd")
+_library.impl("unless_edited", lambda x, *_: x.clone(), "Meta")
+torch.library.register_autograd(
+    "cover_fast::unless_edited", lambda _ctx, grad: (grad, None, None), lib=_library
+)
 
 
 def _address(x: Tensor) -> int | None:
@@ -76,8 +89,11 @@ class ReadOnlyConv(nn.Conv1d):
 
 
 class ReadOnlyConvolutions(Convolutions):
-    def __setitem__(self, index: int, module: nn.Module) -> None:
+    def __init__(self, convs: Iterable[nn.Module] = ()) -> None:
+        super().__init__()
+        super().extend(convs)
+
+    def _refuse(self, *_: Any) -> NoReturn:
         raise TypeError(refusal("convolutions"))
 
-    def __delitem__(self, index: int | slice) -> None:
-        raise TypeError(refusal("convolutions"))
+    __setitem__ = __delitem__ = append = extend = insert = _refuse  # type: ignore[assignment]

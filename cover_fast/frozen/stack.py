@@ -47,7 +47,7 @@ class StackConfig(NamedTuple):
         """In the order of the native stack, and in the precisions that it gives them."""
         first = others = self.precision
         if self.precision == "int8":
-            first = "int8" if self.single_step else "int16"
+            first = "int16"
             others = "int8" if self.recurrent_layers else "float16"
         width = self.directions * self.size
         gates = CELLS[CELL_NUMBERS[self.cell]].gates * self.size

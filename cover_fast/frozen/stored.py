@@ -66,7 +66,7 @@ def to_stored(config: StackConfig, weights: Mapping[str, Tensor]) -> dict[str, T
         weight = rescaled(matrix, weights)
         if matrix.precision in _INTEGERS:
             rows = weight.flatten(1)
-            scale = _row_scale(rows, matrix.precision)
+            scale = _row_scale(rows, matrix.precision, config.single_step)
             weight = (rows / scale[:, None]).round().flatten()
             stored[matrix.name + _SCALE] = scale
         stored[matrix.name] = weight.to(getattr(torch, matrix.precision))
@@ -74,11 +74,13 @@ def to_stored(config: StackConfig, weights: Mapping[str, Tensor]) -> dict[str, T
     return stored
 
 
-def _row_scale(rows: Tensor, precision: str) -> Tensor:
+def _row_scale(rows: Tensor, precision: str, single_step: bool) -> Tensor:
     """One of which all weights of a row are whole multiples."""
     most = rows.abs().amax(1).clamp(min=1e-30)
     if precision == "int8":
         return most / 127
+    if single_step:  # so that the high bytes alone are an int8 matrix
+        return most / 127 / 256
     return torch.ldexp(torch.ones_like(most), most.frexp().exponent - 15)
 
 
@@ -107,6 +109,13 @@ def from_stored(config: StackConfig, stored: Mapping[str, Tensor]) -> dict[str, 
                 rows *= weights[INPUT_SCALE]
             weights[matrix.name] = rows.reshape(matrix.shape)
     return weights
+
+
+def is_plain_in_version_1(config: StackConfig, stored: Mapping[str, Tensor]) -> bool:
+    """Version 1 did not freeze GRUs and cells, so a model's state dict has their own weights."""
+    shapes = {name: x.shape for name, x in stored.items() if x.is_floating_point()}
+    is_newer_layer = config.single_step or config.cell != "LSTM"
+    return is_newer_layer and len(shapes) == len(stored) and shapes == config.shapes()
 
 
 def checked_version(stored: Mapping[str, Tensor]) -> int:

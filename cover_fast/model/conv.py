@@ -67,11 +67,14 @@ class Convolutions(nn.ModuleList):
 
     def past_rows(self) -> int:
         """How many earlier inputs causal convolutions need, in all."""
-        rows = 0
+        return sum(self._reaches())
+
+    def _reaches(self) -> list[int]:
+        reaches: list[int] = []
         for conv in self:
             kernel_size: tuple[int] = conv.kernel_size  # type: ignore[assignment]
-            rows += kernel_size[0] - 1
-        return rows
+            reaches.append(kernel_size[0] - 1)
+        return reaches
 
     def stream(
         self, x: Tensor, past: Tensor | None, lengths: Tensor | None, activation: str
@@ -83,18 +86,17 @@ class Convolutions(nn.ModuleList):
         if self.past_rows() == 0:
             return self.forward(x, lengths, activation, True), past
         weights, biases = self._weights(x)
-        reach = self.past_rows() // len(weights)
-        ends: Tensor | None = None
-        kept = torch.arange(reach, device=x.device).expand(x.size(0), reach) + x.size(1)
-        if lengths is not None:
-            lengths = lengths.to(x.device)
-            ends, kept = lengths + reach, torch.arange(reach, device=x.device) + lengths[:, None]
+        steps = torch.ones_like(x[:, :, 0], dtype=torch.int64).sum(1)
+        ends = steps if lengths is None else lengths.to(x.device)
         pasts: list[Tensor] = []
-        for i in range(len(weights)):
-            before = past[i * reach : (i + 1) * reach].transpose(0, 1)
-            joined = torch.cat([before.to(x.dtype), x], dim=1)
+        rest = past
+        for i, reach in enumerate(self._reaches()):
+            joined = torch.cat([rest[:reach].transpose(0, 1).to(x.dtype), x], dim=1)
+            rest = rest[reach:]
+            kept = ends[:, None] + torch.arange(reach, device=x.device)
             pasts.append(reference.steps_at(joined, kept).transpose(0, 1).to(past.dtype))
-            x = self._run(joined, [weights[i]], [biases[i]], ends, activation, True)[:, reach:]
+            valid = None if lengths is None else ends + reach
+            x = self._run(joined, [weights[i]], [biases[i]], valid, activation, True)[:, reach:]
         return x.contiguous(), torch.cat(pasts)
 
     def _run(

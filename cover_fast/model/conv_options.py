@@ -26,19 +26,21 @@ class ConvOptions(NamedTuple):
 
 
 def pop_options(state_dict: MutableMapping[str, Any], prefix: str) -> ConvOptions | None:
-    """None for a state dict of a release that did not store them."""
+    """None if they are not there, as in release 0.1, or if noise or zeros have overwritten them."""
     stored = state_dict.pop(prefix + CONV_OPTIONS_KEY, None)
-    if stored is None or (isinstance(stored, Tensor) and stored.is_meta):
+    if not isinstance(stored, Tensor) or stored.is_meta or stored.shape != (1 + len(ACTIVATIONS),):
         return None
+    flags = stored.cpu().float()
+    total = float(flags[1:].sum())
     for options in (ConvOptions(x, causal) for x in ACTIVATIONS for causal in (False, True)):
-        known = options.tensor("cpu")
-        is_alike = isinstance(stored, Tensor) and stored.shape == known.shape
-        if is_alike and torch.allclose(stored.cpu().float(), known, atol=0.05):
+        if torch.allclose(flags / total, options.tensor("cpu"), atol=0.02):
             return options
-    raise ValueError(
-        f"{prefix + CONV_OPTIONS_KEY} names no activation and causal. Have checkpoints that differ "
-        "in them been averaged?"
-    )
+    if abs(total - 1) < 0.02 and flags.min() >= 0:
+        raise ValueError(
+            f"{prefix + CONV_OPTIONS_KEY} mixes several values of activation or causal. Have "
+            "checkpoints that differ in them been averaged?"
+        )
+    return None
 
 
 def check_options(state_dict: MutableMapping[str, Any], prefix: str, own: ConvOptions) -> None:

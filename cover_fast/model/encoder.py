@@ -161,10 +161,12 @@ class CoveREncoder(LSTM, StoresOptions):
         """The LSTM's own states, and what causal convolutions have appended to c."""
         if states is None or not self.causal or states[1].dim() < 2:
             return states, None
-        c = states[1]
-        if c.size(0) != self.num_layers + self.convs.past_rows():
+        c, height = states[1], self.num_layers + self.convs.past_rows()
+        if c.size(0) != height and c.size(0) != self.num_layers:
             return states, None
-        return [states[0], c[: self.num_layers]], c[self.num_layers :]
+        # With no branch on which of the two it is, since a trace would keep only one.
+        c = torch.cat([c, torch.zeros_like(c[:1]).repeat_interleave(height, 0)])
+        return [states[0], c[: self.num_layers]], c[self.num_layers : height]
 
     def _convolve_padded(
         self, output: Tensor, state: State, past: Tensor | None, lengths: Tensor | None

@@ -53,13 +53,13 @@ class Recurrent(Exportable):
         ):
             with self._own_precision():
                 output, last = self._graph_on_padded(input, states, lengths)
-            return output, self._cell().hx_of(last)
+            return output, self._kind_of_cell().hx_of(last)
         batch = Packing(input, lengths, self.batch_first)
         rows, last = self._on_rows(batch, states, on_kernel)
         result = batch.unpack(rows)
         if isinstance(result, Tensor):
             result = self._time_major(result)
-        return result, self._cell().hx_of(last)
+        return result, self._kind_of_cell().hx_of(last)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Under `torch.fx` this stays one node, as torch's layer does."""
@@ -70,7 +70,7 @@ class Recurrent(Exportable):
                 return tracer.create_proxy("call_module", tracer.path_of_module(self), args, kwargs)
         return super().__call__(*args, **kwargs)
 
-    def _cell(self) -> Cell:
+    def _kind_of_cell(self) -> Cell:
         return CELLS[CELL_NUMBERS[self.mode]]
 
     def _has_kernel(self, input: Input) -> bool:
@@ -83,7 +83,9 @@ class Recurrent(Exportable):
         weight: Any = self.weight_hh_l0
         input = _like("input", input, weight)
         states = (
-            None if hx is None else [_like("hx", x, weight) for x in self._cell().states_of(hx)]
+            None
+            if hx is None
+            else [_like("hx", x, weight) for x in self._kind_of_cell().states_of(hx)]
         )
         if lengths is None:
             return input, states, None
@@ -121,13 +123,13 @@ class Recurrent(Exportable):
             return x.new_zeros(0, first[0].size(2) * (2 if self.bidirectional else 1)), first
         packed = PackedSequence(x, present(lengths).sum(1))
         output, hx = self._in_torch(packed, [state[:, :count].contiguous() for state in first])
-        last = self._cell().states_of(hx)
+        last = self._kind_of_cell().states_of(hx)
         if count < len(lengths):
             last = [torch.cat([a, b[:, count:]], 1) for a, b in zip(last, first, strict=True)]
         return output.data, last
 
     def _in_torch(self, input: Input, states: States) -> tuple[Any, Any]:
-        hx = states and self._cell().hx_of(states)
+        hx = states and self._kind_of_cell().hx_of(states)
         with self._own_precision():
             return super().forward(input, hx)
 

@@ -10,6 +10,7 @@ from torch import nn
 
 from cover_fast.config import check_activation
 from cover_fast.frozen.base import FrozenLayer
+from cover_fast.frozen.copying import WithoutHistory
 from cover_fast.model.classes import change_class, has_own_forward
 from cover_fast.model.conv import Convolutions, ConvStack
 from cover_fast.model.conv_options import ConvOptions, pop_options
@@ -43,9 +44,11 @@ def restore(
     given: dict[str, Any] = {"activation": activation, "causal": causal}
     given = {name: value for name, value in given.items() if value is not None}
     weights = {key: x for key, x in model.state_dict().items() if not nn.parameter.is_lazy(x)}
+    with WithoutHistory():
+        weights = copy.deepcopy(weights)
 
     with ExitStack() as undoing:
-        undoing.callback(model.load_state_dict, copy.deepcopy(weights), strict=False)
+        undoing.callback(model.load_state_dict, weights, strict=False)
         with ExitStack() as hooks:
             for layer in filter(_may_have_convolutions, model.modules()):
                 undoing.callback(

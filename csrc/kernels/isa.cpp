@@ -40,7 +40,7 @@ std::atomic<const Isa*> selected{nullptr};
 
 const Products& Isa::products(Precision precision) const {
   const Products* all[] = {&kernels->float32, &kernels->float16, &quantized->int8,
-                           &quantized->int4,  &quantized->int16, &quantized->mixed};
+                           &quantized->int4,  &quantized->int16, &quantized->split};
   return *all[int(precision)];
 }
 

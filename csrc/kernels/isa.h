@@ -8,7 +8,7 @@
 
 namespace cover_fast::cpu {
 
-enum class Precision { kFloat32, kFloat16, kInt8, kInt4, kInt16, kMixed };
+enum class Precision { kFloat32, kFloat16, kInt8, kInt4, kInt16, kSplit };
 
 struct Isa {
   std::string name;

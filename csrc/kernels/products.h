@@ -64,7 +64,7 @@ constexpr int64_t kInt4Group = 128;
 // Every instruction set computes the same integer sums.
 struct QuantizedProducts {
   Products int8, int4, int16;
-  Products mixed;  // int8 weights and int16 inputs
+  Products split;  // int16, of whose weights most inputs need only the high bytes
 };
 namespace avx512vnni {
 extern const QuantizedProducts kQuantized;

@@ -66,7 +66,7 @@ struct Layout {
   Stack stack(const std::function<Word*(int64_t)>& memory) const {
     Precision first = precision, others = precision;
     if (precision == Precision::kInt8) {
-      first = is_cell ? Precision::kMixed : Precision::kInt16;
+      first = is_cell ? Precision::kSplit : Precision::kInt16;
       if (!shape.recurrent_layers) others = Precision::kFloat16;
     }
     return {shape, *isa->kernels, isa->products(first), isa->products(others), memory};

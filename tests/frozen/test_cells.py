@@ -109,13 +109,20 @@ def test_a_cells_int8_sums_never_overflow(width):
     assert_close(freeze(cell, precision="int8")(x), cell(x), 1e-3)
 
 
+@pytest.mark.usefixtures("each_isa")
 @each_cell
-def test_a_cell_in_int8_takes_inputs_of_any_range(kind):
-    cell, x, scales = kind(40, 64), torch.randn(30, 40), torch.logspace(-5, 3, 40)
-    cell.weight_ih.data /= scales
-    with torch.no_grad():
-        actual, expected = freeze(cell, precision="int8")(x * scales), cell(x * scales)
-    assert error(floats(actual)[0], floats(expected)[0]) < 1e-2
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_a_cell_in_int8_takes_inputs_of_any_range(kind, is_fitted):
+    cell, x, scales = kind(40, 70), torch.randn(30, 40), torch.logspace(-5, 3, 40)
+    x *= scales
+    x[3:9] /= 1000
+    x[11::2] /= 1000
+    if is_fitted:
+        cell.weight_ih.data /= scales
+    frozen = freeze(cell, precision="int8")
+    actual, expected = floats(frozen(x))[0], floats(cell(x))[0].detach()
+    assert error(actual, expected) < 5e-3
+    assert torch.equal(actual, torch.stack([floats(frozen(row))[0] for row in x]))
 
 
 @each_cell

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import threading
+import weakref
 from functools import partial
 
 import pytest
@@ -50,8 +51,18 @@ def by_a_lambda(model):
     model.forward = lambda x: Classifier.forward(model, x)
 
 
-def by_a_global(model):
-    model.forward = eval("lambda x: type(m).forward(m, x)", {"m": model})
+def by_globals(source, model):
+    names = {"m": model, "models": [model], "run": partial(Classifier.forward, model)}
+    names["compiled"] = torch.compile(model.forward, backend="eager")
+    model.forward = eval(f"lambda x: {source}", names | {"Classifier": Classifier})
+
+
+def by_a_weak_reference(model):
+    model.dropout.parent = weakref.ref(model)
+
+
+def by_a_weak_proxy(model):
+    vars(model.dropout)["parent"] = weakref.proxy(model)
 
 
 def by_a_hook(model):
@@ -62,7 +73,17 @@ def by_a_lock(model):
     model.lock = threading.Lock()
 
 
-@pytest.mark.parametrize("tie", [by_compiling, by_a_lambda, by_a_global, by_a_hook, by_a_lock])
+TIES = by_compiling, by_a_lambda, by_a_hook, by_a_lock, by_a_weak_reference, by_a_weak_proxy
+THROUGH_GLOBALS = (
+    "Classifier.forward(m, x)",
+    "Classifier.forward(models[0], x)",
+    "[Classifier.forward(m, y) for y in [x]][0]",
+    "run(x)",
+    "compiled(x)",
+)
+
+
+@pytest.mark.parametrize("tie", [*TIES, *(partial(by_globals, x) for x in THROUGH_GLOBALS)])
 def test_a_model_that_cannot_be_copied_is_frozen_in_place(tie):
     model = Classifier()
     expected = copy.deepcopy(model).eval()(X)
@@ -80,6 +101,7 @@ def test_what_a_copy_takes_along_is_no_obstacle():
     model.forward = partial(Classifier.forward, model)
     model.activation = torch.compile(lambda x: x.relu(), backend="eager")
     model.register_forward_hook(lambda _module, _inputs, y: 2 * y)
+    model.register_load_state_dict_post_hook(lambda *_: model.zero_grad())
     assert_close(freeze(model)(X), model.eval()(X))
     assert_close(freeze(torch.compile(model, backend="eager"))(X), model(X))
 
@@ -109,6 +131,8 @@ def test_an_error_in_place_freezes_no_layer():
         "layer.convs[0].bias.zero_()",
         "layer.convs[0].bias = None",
         "layer.convs[0] = nn.Conv1d(6, 6, 3)",
+        "layer.convs.append(nn.Conv1d(6, 6, 3))",
+        "layer.weight_hh_l0.__array__()[0] = 0",
         "prune.identity(layer.convs[1], 'weight')",
         "layer.reset_parameters()",
     ],
@@ -117,6 +141,30 @@ def test_an_edit_of_a_weight_is_an_error(mode, edit):
     names = {"layer": freeze(CoveREncoder(4, 6)), "torch": torch, "nn": nn, "prune": prune}
     with mode(), pytest.raises(Exception, match=r"cannot be set or edited|read-only"):
         exec(edit, names)
+
+
+@pytest.mark.parametrize("allow_rnn", [False, True])
+@pytest.mark.parametrize("edit", ["w.data *= 0", "w.data.mul_(0)", "w[0] = 0", "w[:2].zero_()"])
+def test_an_edit_is_an_error_under_torch_compile(allow_rnn, edit):
+    names = {"cell": freeze(nn.GRUCell(4, 6))}
+    exec(f"def step(x):\n w = cell.weight_ih\n {edit}\n return cell(x)", names)
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(allow_rnn=allow_rnn), pytest.raises(Exception, match="edited"):
+        torch.compile(names["step"], backend="aot_eager")(X[0])
+
+
+def test_names_and_methods_of_a_subclass_are_no_obstacle():
+    class Own(nn.GRU):
+        _cell = "its own"
+
+        def __deepcopy__(self, memo):
+            twin = Own(4, 6)
+            twin.load_state_dict(self.state_dict(), strict=False)
+            twin.register_buffer("weight_hh_l0_mask", torch.ones(1))
+            return twin
+
+    layer = Own(4, 6)
+    assert_close(copy.deepcopy(freeze(layer))(X), layer(X))
 
 
 def test_a_weight_can_be_read_in_any_way():

@@ -55,8 +55,9 @@ def test_another_instruction_set_loads_it_and_stores_the_same(precision, isa):
 
 
 @each_precision
-def test_copies_give_the_same_bits(precision):
-    model, x = freeze(CoveREncoder(70, 130, 2), precision=precision), torch.randn(9, 70)
+@pytest.mark.parametrize("kind", [CoveREncoder, nn.LSTMCell])
+def test_copies_give_the_same_bits(precision, kind):
+    model, x = freeze(kind(70, 130), precision=precision), 50 * torch.randn(9, 70)
     assert torch.equal(copy.deepcopy(copy.deepcopy(model))(x)[0], model(x)[0])
 
 
@@ -84,6 +85,16 @@ def test_each_format(precision, version):
     model = build(precision, version)
     model.load_state_dict(safetensors.torch.load_file(folder / f"{precision}.safetensors"))
     assert_close(outputs(model), expected)
+
+
+@each_precision
+def test_format_1_has_plain_weights_for_grus_and_cells(precision):
+    plain = nn.ModuleDict({"gru": nn.GRU(4, 3, 2), "cell": nn.LSTMCell(4, 3)})
+    state = safetensors.torch.load_file(FIXTURES / f"frozen-v1/{precision}.safetensors")
+    model, expected = build(precision), freeze(plain, precision=precision)
+    model.load_state_dict(state | plain.state_dict())
+    assert torch.equal(model.gru(X)[0], expected.gru(X)[0])
+    assert torch.equal(model.cell(X[0])[0], expected.cell(X[0])[0])
 
 
 @pytest.mark.parametrize(

@@ -93,3 +93,10 @@ def test_restore_takes_what_hooks_make_of_the_keys():
     rebuilt.register_load_state_dict_pre_hook(rename)
     restore(rebuilt, trained.state_dict())
     torch.testing.assert_close(rebuilt.head(rebuilt.new(X)[0]), trained.head(trained.old(X)[0]))
+
+
+def test_a_multiple_says_the_same_and_noise_says_nothing():
+    state = CoveREncoder(4, 4, causal=True).state_dict()
+    assert restore(nn.LSTM(4, 4), {key: 3 * x for key, x in state.items()}).causal
+    for change in torch.zeros_like, torch.randn_like:
+        assert not restore(nn.LSTM(4, 4), {key: change(x) for key, x in state.items()}).causal

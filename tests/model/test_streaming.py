@@ -133,6 +133,21 @@ def test_an_export(export, tmp_path):
         assert_close(y[0], expected)
 
 
+@pytest.mark.parametrize("height", [2, 8])
+def test_a_trace_takes_either_state(height):
+    model, x, h = Step().eval(), torch.randn(9, 3, 4), torch.zeros(2, 3, 6)
+    step, state = torch.jit.trace(model, (x[:1], h, torch.zeros(height, 3, 6))), (h, h)
+    for frame, expected in zip(x.split(1), model.layer(x)[0], strict=True):
+        y, *state = step(frame, *state)
+        assert_close(y[0], expected)
+
+
+def test_convolutions_of_several_widths():
+    layer, x = encoder(), torch.randn(9, 3, 4)
+    layer.convs[1] = nn.Conv1d(6, 6, 7)
+    assert_close(in_chunks(layer, x)[0], layer(x)[0])
+
+
 @each_form
 @each_width
 def test_convolutions_alone(form, taps):

@@ -35,10 +35,10 @@ template <class Dot, int kRows, int kVectors, class Decode>
   }
 }
 
-template <class Dot, int kRows, int kPanels>
+template <class Dot, int kSpread, int kRows, int kPanels>
 [[gnu::noinline]] void multiply_tile(const Word* inputs, int64_t words, const Word* panel,
                                      Fetcher fetch, Target out, int64_t columns) {
-  const int64_t stride = Dot::kParts * words + 2, across = kPanel * (words + 2);
+  const int64_t stride = Dot::kParts * words + 2, across = kSpread * kPanel * (words + 2);
   Ints sums[kRows][kPanels * kPanelVectors] = {};
   for (int64_t left = words; left > 0; --left, inputs += Dot::kParts, panel += kPanel) {
     fetch.some<kRows, kPanels>(across);
@@ -57,16 +57,16 @@ template <class Dot, int kRows, int kPanels>
   write_tile(results, out, columns);
 }
 
-// The values of a row of weights fill `words`.
-template <class Dot>
+// The values of a row of weights fill `words`. Only every kSpread-th panel is part of the matrix.
+template <class Dot, int kSpread = 1>
 void multiply(const Word* inputs, int64_t rows, int64_t words, const Word* blocks, int64_t columns,
               Target out) {
-  const int64_t stride = Dot::kParts * words + 2;
+  const int64_t stride = Dot::kParts * words + 2, row_words = kSpread * (words + 2);
   const auto tile = [&](int64_t i, auto height, int64_t j, auto panels, Fetcher fetch) {
-    multiply_tile<Dot, height(), panels()>(inputs + i * stride, words, blocks + j * (words + 2),
-                                           fetch, out.at(i, j), columns - j);
+    multiply_tile<Dot, kSpread, height(), panels()>(
+        inputs + i * stride, words, blocks + j * row_words, fetch, out.at(i, j), columns - j);
   };
-  for_each_product_tile(rows, stride, blocks, words + 2, columns, tile);
+  for_each_product_tile(rows, stride, blocks, row_words, columns, tile);
 }
 
 template <class Dot, class Value>

@@ -5,11 +5,11 @@
 #include "int16_products.h"
 #include "int4_products.h"
 #include "int8_products.h"
-#include "mixed_products.h"
+#include "split_products.h"
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
 const QuantizedProducts kQuantized = {int8::kProducts, int4::kProducts, int16::kProducts,
-                                      mixed::kProducts};
+                                      split::kProducts};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA
