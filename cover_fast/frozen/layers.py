@@ -19,11 +19,13 @@ class _WithCell(FrozenLayer):
     def _kind_of_cell(self) -> Cell:
         return CELLS[CELL_NUMBERS[self._stack.cell]]
 
-    def _h_and_c(self, hx: Any) -> tuple[Tensor | None, Tensor | None]:
+    def _h_and_c(self, cell: Cell, hx: Any) -> tuple[Tensor | None, Tensor | None]:
         if hx is None:
             return None, None
-        h, *others = self._kind_of_cell().states_of(hx)
-        return self._as_float32("hx", h), self._as_float32("hx", others[0]) if others else None
+        if cell.states == 1:
+            return self._as_float32("hx", hx), None
+        h, c = cell.states_of(hx)
+        return self._as_float32("hx", h), self._as_float32("hx", c)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, precision={self._stack.precision}"
@@ -51,11 +53,13 @@ class FrozenRecurrent(_WithCell):
         turned = self._is_time_major and self.batch_first and x.dim() == 3 and x.size(0) > 1
         places = lengths, batch_sizes, ranks, self.batch_first and not turned
         x = x.transpose(0, 1) if turned else x
-        arguments = x, *self._h_and_c(hx), self._packed, self._layout, *places
-        y, *states = self._as_own_dtype(run(CPU.ops.run_stack.default, *arguments))
+        cell = self._kind_of_cell()
+        h, c = self._h_and_c(cell, hx)
+        results = run(CPU.ops.run_stack.default, x, h, c, self._packed, self._layout, *places)
+        y, *states = self._as_own_dtype(results)
         y = y.transpose(0, 1) if turned else y
         output = PackedSequence(y, *input[1:]) if isinstance(input, PackedSequence) else y
-        return output, self._kind_of_cell().hx_of(states)
+        return output, cell.hx_of(states)
 
     def flatten_parameters(self) -> None:
         """There is nothing to do."""
@@ -73,10 +77,10 @@ class FrozenCell(_WithCell):
     """What `freeze` makes of an `nn.LSTMCell` or an `nn.GRUCell`."""
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
-        arguments = self._as_float32("input", input), *self._h_and_c(hx), self._packed, self._layout
-        return self._kind_of_cell().hx_of(
-            self._as_own_dtype(run(CPU.ops.run_cell.default, *arguments))
-        )
+        cell, x = self._kind_of_cell(), self._as_float32("input", input)
+        h, c = self._h_and_c(cell, hx)
+        results = run(CPU.ops.run_cell.default, x, h, c, self._packed, self._layout)
+        return cell.hx_of(self._as_own_dtype(results))
 
 
 class _WithConvolutions(FrozenLayer):

@@ -125,8 +125,10 @@ def run(op: Any, x: Tensor, h: Tensor | None, c: Tensor | None, *others: Any) ->
     """Calls `run_stack` or `run_cell`. A gradient through either is an error."""
     if is_exporting_or_transforming():
         raise RuntimeError(NO_EXPORT)
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, h, c)):
-        return _WithoutGradient.apply(x, h, c, op, *others)
+    if torch.is_grad_enabled():
+        for tensor in x, h, c:
+            if tensor is not None and tensor.requires_grad:
+                return _WithoutGradient.apply(x, h, c, op, *others)
     return op(x, h, c, *others)
 
 

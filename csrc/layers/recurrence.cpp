@@ -107,6 +107,27 @@ class Pass {
 
   int64_t encoded_words() const { return members_.size() * hidden_.input_words(); }
 
+  // Several rows are scaled before the first is read back, which would wait for its stores.
+  void encode_inputs(const int64_t* rows, int64_t count, Word* out) const {
+    constexpr int64_t kAhead = 8;
+    const int64_t depth = input_.depth, stride = round_up(depth, kWidestVector);
+    const Scratch scaled(layer_.x_scales ? kAhead * stride : 0);
+    for (int64_t first = 0; first < count; first += kAhead) {
+      const int64_t taken = std::min(kAhead, count - first);
+      const float* inputs[kAhead];
+      for (int64_t i = 0; i < taken; ++i) {
+        const float* x = inputs[i] = layer_.x + rows[first + i] * depth;
+        if (!layer_.x_scales) continue;
+        inputs[i] = scaled.data() + i * stride;
+        std::transform(x, x + depth, layer_.x_scales, scaled.data() + i * stride,
+                       std::multiplies<>());
+      }
+      for (int64_t i = 0; i < taken; ++i, out += input_.input_words()) {
+        input_.products->encode_input(inputs[i], depth, out);
+      }
+    }
+  }
+
   // Starts the sums of these rows with the input's part.
   void add_inputs(const std::vector<int64_t>& rows, float* sums) const {
     const int64_t count = rows.size(), gates = hidden_.outputs;
@@ -123,15 +144,7 @@ class Pass {
     const int64_t depth = input_.depth, words = input_.input_words();
     const Scratch inputs(count * words);
     parallel_for(count, depth, [&](int64_t begin, int64_t end) {
-      const Scratch scaled(layer_.x_scales ? depth : 0);
-      for (int64_t i = begin; i < end; ++i) {
-        const float* x = layer_.x + rows[i] * depth;
-        if (layer_.x_scales) {
-          std::transform(x, x + depth, layer_.x_scales, scaled.data(), std::multiplies<>());
-          x = scaled.data();
-        }
-        input_.products->encode_input(x, depth, inputs.data() + i * words);
-      }
+      encode_inputs(&rows[begin], end - begin, inputs.data() + begin * words);
     });
     parallel_for(input_.blocks(), input_.block_cost(count), [&](int64_t begin, int64_t end) {
       input_.multiply(inputs.data(), count, begin, end, {sums, stride_});

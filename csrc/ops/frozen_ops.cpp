@@ -62,7 +62,7 @@ struct Layout {
 
   // 8-bit inputs keep to those that come from a recurrent layer, since a user's can have any range.
   // Without such a layer the residuals carry that range through all convolutions. A cell reads its
-  // input's weights for every step, so there their bytes count for more than their digits.
+  // input's weights for every step, and so leaves out their low bytes where it can.
   Stack stack(const std::function<Word*(int64_t)>& memory) const {
     Precision first = precision, others = precision;
     if (precision == Precision::kInt8) {

@@ -56,9 +56,12 @@ inline void encode_input(const float* row, int64_t depth, Word* out) {
   const int64_t count = groups(depth);
   Word* const starts = out + count * kGroupInputWords;
   Word* const bytes = starts - count * kWords;
-  starts[count] = quantize(row, depth, count * kInt4Group, bytes);
+  starts[count] = quantize(row, depth, count * kInt4Group, bytes).scale;
   for (int64_t g = 0; g < count; ++g) {
-    store_bits(starts + g, -kZero * sum_of_bytes(bytes + g * kWords, kWords));
+    const auto* group = reinterpret_cast<const int8_t*>(bytes + g * kWords);
+    int32_t total = 0;
+    for (int64_t k = 0; k < kInt4Group; ++k) total += group[k];
+    store_bits(starts + g, -kZero * total);
   }
   NibbleDot::spread(bytes, count * kWords, out);
 }

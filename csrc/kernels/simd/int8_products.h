@@ -14,7 +14,7 @@ inline int64_t input_words(int64_t depth) { return Dot::kParts * groups(depth) +
 
 inline void encode_weights(const float* row, int64_t depth, float bias, Word* out) {
   const int64_t words = groups(depth);
-  out[words] = quantize(row, depth, 4 * words, out);
+  out[words] = quantize(row, depth, 4 * words, out).scale;
   out[words + 1] = bias;
   // To add 128 to a signed byte is to flip its highest bit.
   for (int64_t k = 0; k < words; ++k) store_bits(out + k, bits_of(out + k) ^ Dot::kOffsets);
@@ -23,8 +23,14 @@ inline void encode_weights(const float* row, int64_t depth, float bias, Word* ou
 inline void encode_input(const float* row, int64_t depth, Word* out) {
   const int64_t words = groups(depth);
   Word* const end = out + Dot::kParts * words;
-  end[0] = quantize(row, depth, 4 * words, end - words);
-  store_bits(end + 1, 128 * sum_of_bytes<Dot::kOffsets>(end - words, words));
+  const auto [scale, totals] = quantize(row, depth, 4 * words, end - words);
+  float total = 0;
+  COVER_FAST_UNROLL
+  for (int place = 0; place < 4; ++place) {
+    if (Dot::kOffsets >> 8 * place & 0xff) total += totals[place];
+  }
+  end[0] = scale;
+  store_bits(end + 1, 128 * uint32_t(int64_t(total)));
   Dot::spread(end - words, words, out);
 }
 

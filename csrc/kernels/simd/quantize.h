@@ -10,24 +10,37 @@ struct Magnitude {
   float poison;  // zero, or NaN for a NaN or an infinity, which must show in the result
 };
 
+// Magnitudes are in the order of their bits, with infinity and NaN last.
 [[gnu::always_inline]] inline Magnitude magnitude_of(const float* row, int64_t depth) {
-  Vec magnitude{}, poison{};
+  Ints largest{};
   for_each_vector(depth, [&](int64_t k, auto lanes) {
-    const Vec x = load(row + k, lanes);
-    magnitude = at_least(magnitude, abs(x));
-    poison += x * 0.f;
+    const Ints bits = (Ints)abs(load(row + k, lanes));
+    largest = bits > largest ? bits : largest;
   });
-  return {std::max(max(magnitude), 1e-30f), sum(poison)};
+  const Ints infinity = (Ints)(Vec{} + __builtin_inff());
+  const float most = max((Vec)(largest > infinity ? infinity : largest));
+  return {std::max(most, 1e-30f), most * 0.f};
+}
+
+// The low bits of each lane. In one step from 32 bits to 8, GCC would go lane by lane.
+template <class Value>
+[[gnu::always_inline]] inline auto narrowed(Bits words) {
+  typedef int16_t Halves __attribute__((vector_size(2 * kLanes)));
+  typedef Value Values __attribute__((vector_size(sizeof(Value) * kLanes)));
+  return __builtin_convertvector(__builtin_convertvector(words, Halves), Values);
 }
 
 // Writes row * factor, rounded to the nearest `Value`, and zeros up to the end of the last word.
+// Returns the sum of the values in each lane.
 template <class Value>
-[[gnu::always_inline]] inline void round_row(const float* row, int64_t depth, float factor,
+[[gnu::always_inline]] inline Ints round_row(const float* row, int64_t depth, float factor,
                                              Word* out) {
-  typedef Value Values __attribute__((vector_size(sizeof(Value) * kLanes)));
   constexpr int kPerWord = sizeof(Word) / sizeof(Value);
+  Bits totals{};
   for_each_vector(depth, [&](int64_t k, auto lanes) {
-    const Values values = __builtin_convertvector(nearest(load(row + k, lanes) * factor), Values);
+    const Bits rounded = nearest(load(row + k, lanes) * factor);
+    const auto values = narrowed<Value>(rounded);
+    totals += rounded - nearest(0.f);
     if constexpr (std::is_same_v<decltype(lanes), Whole>) {
       std::memcpy(out + k / kPerWord, &values, sizeof values);
     } else {
@@ -36,29 +49,21 @@ template <class Value>
       store(out + k / kPerWord, words, int(ceil_div(lanes, kPerWord)));
     }
   });
+  return (Ints)totals;
 }
 
-// Rounds a row to -127..127, writes it padded to `size` values, and returns its scale.
-[[gnu::always_inline]] inline float quantize(const float* row, int64_t depth, int64_t size,
-                                             Word* out) {
+struct Quantized {
+  float scale;
+  Quad totals;  // of the bytes at each place of a word. They are exact up to int8's greatest depth
+};
+
+// Rounds a row to -127..127, and writes it padded to `size` values.
+[[gnu::always_inline]] inline Quantized quantize(const float* row, int64_t depth, int64_t size,
+                                                 Word* out) {
   const auto [most, poison] = magnitude_of(row, depth);
-  round_row<int8_t>(row, depth, 127 / most, out);
+  const Ints totals = round_row<int8_t>(row, depth, 127 / most, out);
   for (int64_t k = ceil_div(depth, 4); k < size / 4; ++k) out[k] = 0;
-  return most / 127 + poison;
-}
-
-// The sum of the signed bytes at the places in their words where `kPlaces` is not zero.
-template <uint32_t kPlaces = ~0u>
-int32_t sum_of_bytes(const Word* words, int64_t count) {
-  int32_t total = 0;
-  for (int64_t k = 0; k < count; ++k) {
-    const uint32_t word = bits_of(words + k);
-    COVER_FAST_UNROLL
-    for (int shift = 0; shift < 32; shift += 8) {
-      if (kPlaces >> shift & 0xff) total += int32_t(word << (24 - shift)) >> 24;
-    }
-  }
-  return total;
+  return {most / 127 + poison, fold(__builtin_convertvector(totals, Vec))};
 }
 
 // Fetches weights that will soon be read, a little for each word that a tile reads.
