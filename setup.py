@@ -33,9 +33,9 @@ RUNTIME_DEPENDENCIES = [
     "rich>=13",
     "safetensors>=0.4",
     "sentencepiece>=0.2",
-    "sentencex>=1.0",
+    "sentencex>=1.0.32",
 ]
-# cover_fast/runtime.py tells the runtime's users when they need these.
+# cover_fast/system/runtime.py tells the runtime's users when they need these.
 OTHER_DEPENDENCIES = [
     "filelock>=3.12",
     "rapidfuzz>=3",

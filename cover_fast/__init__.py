@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cover_fast._version import __version__
-from cover_fast.backend import use_backend
 from cover_fast.config import ModelConfig
-from cover_fast.processes import uninterrupted
-from cover_fast.runtime import beyond_runtime
+from cover_fast.system.backend import use_backend
+from cover_fast.system.processes import uninterrupted
+from cover_fast.system.runtime import beyond_runtime
 
 if TYPE_CHECKING:
     from cover_fast import ops

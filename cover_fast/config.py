@@ -4,8 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any, Self, cast
 
-from cover_fast.layouts import LAYOUTS, DecoderLayout
-
 # The first four ids of every vocabulary.
 PAD, UNKNOWN, START, END = range(4)
 
@@ -13,7 +11,7 @@ ACTIVATIONS = "relu", "tanh", "sigmoid"
 # The entry of a state dict that says which one its convolutions have, and whether they are causal.
 CONV_OPTIONS_KEY = "convs._extra_state"
 _CHOICES: dict[str, Collection[str]] = {
-    "decoder": LAYOUTS,
+    "decoder": ("bahdanau", "luong"),
     "attention_score": ("additive", "bilinear", "dot"),
 }
 
@@ -84,7 +82,26 @@ class ModelConfig:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
-        self.layout.check(self)
+        if self.decoder == "luong":
+            self._check_luong()
+            return
+        for name in "attention_score", "input_feeding", "bridge":
+            if (value := getattr(self, name)) != getattr(ModelConfig, name):
+                raise ValueError(f"{name}={value!r} needs the luong decoder")
+
+    def _check_luong(self) -> None:
+        width, hidden = self.embedding_size, self.hidden_size
+        if not self.attention:
+            raise ValueError("the luong decoder needs attention")
+        if self.bidirectional and hidden % 2:
+            raise ValueError(
+                f"hidden_size must be even for two directions to share it, got {hidden}"
+            )
+        if self.tie_embeddings and width != hidden:
+            raise ValueError(
+                "the luong decoder can tie embeddings only if embedding_size equals hidden_size, "
+                f"got {width} and {hidden}"
+            )
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> Self:
@@ -95,13 +112,14 @@ class ModelConfig:
         return cls(**PRESETS[name] | overrides)
 
     @property
-    def layout(self) -> DecoderLayout:
-        return LAYOUTS[self.decoder]
+    def bridge_activation(self) -> str:
+        return "relu" if self.decoder == "luong" else "tanh"
 
     @property
     def encoder_size(self) -> int:
         """The width of the encoder's LSTM, in each direction."""
-        return self.layout.encoder_size(self)
+        is_shared = self.decoder == "luong" and self.bidirectional
+        return self.hidden_size // 2 if is_shared else self.hidden_size
 
     @property
     def memory_size(self) -> int:
@@ -110,9 +128,11 @@ class ModelConfig:
     @property
     def feature_size(self) -> int:
         """The width of what the output layer reads."""
-        return self.layout.feature_size(self)
+        return self.hidden_size if self.decoder == "luong" else self.embedding_size
 
     @property
     def has_bridge(self) -> bool:
         """Whether a layer makes the decoder's first state from the encoder's final states."""
-        return self.layout.has_bridge(self)
+        if self.decoder == "luong":
+            return self.bridge or self.encoder_layers < self.decoder_layers
+        return self.bidirectional or self.encoder_layers != self.decoder_layers

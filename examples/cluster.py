@@ -15,9 +15,12 @@ from typing import NamedTuple
 from distributed import Client, Future, KilledWorker
 
 from cover_fast import Translator
+from cover_fast.corpus.compression import inner_name
+from cover_fast.corpus.lines import DEFAULT_ENCODING, read_lines
 
 # On their way at once: enough that no worker waits, and few enough that memory stays flat.
 CHUNKS_PER_WORKER = 3
+DRAFT = ".partial"  # in the output folder, for the file that is being written
 
 
 class Chunk(NamedTuple):
@@ -26,18 +29,13 @@ class Chunk(NamedTuple):
     lines: list[str]
 
 
-def chunks_of(path: Path, size: int) -> Iterator[Chunk]:
-    """The last one is short, and may be empty."""
-    with path.open(encoding="utf-8-sig", newline="\n") as file:
-        lines = (line.rstrip("\r\n").replace("\r", " ") for line in file)
-        first_line, is_full = 1, True
-        while is_full:
-            try:
-                chunk = Chunk(path, first_line, list(islice(lines, size)))
-            except UnicodeError:
-                raise ValueError(f"{path}: not plain text in UTF-8") from None
-            yield chunk
-            first_line, is_full = first_line + size, len(chunk.lines) == size
+def chunks_of(path: Path, size: int, encoding: str) -> Iterator[Chunk]:
+    """The last one is short, and may be empty. Files are read as the command line reads them."""
+    lines, first_line, is_full = read_lines(path, encoding), 1, True
+    while is_full:
+        chunk = Chunk(path, first_line, list(islice(lines, size)))
+        yield chunk
+        first_line, is_full = first_line + size, len(chunk.lines) == size
 
 
 def translate(translator: Translator, chunk: Chunk) -> list[str]:
@@ -52,7 +50,7 @@ def in_order(
     client: Client, translator: Translator, chunks: Iterable[Chunk]
 ) -> Iterator[tuple[Path, list[str]]]:
     """While a future is held, Dask computes it again if its worker dies."""
-    pending = deque[tuple[Path, Future[list[str]]]]()
+    pending: deque[tuple[Path, Future[list[str]]]] = deque()
     for chunk in chunks:
         pending.append((chunk.path, client.submit(translate, translator, chunk, pure=False)))
         while len(pending) > CHUNKS_PER_WORKER * max(sum(client.nthreads().values()), 1):
@@ -64,13 +62,18 @@ def in_order(
 
 
 def translate_files(
-    client: Client, translator: Translator, paths: list[Path], output: Path, chunk_size: int
+    client: Client,
+    translator: Translator,
+    paths: list[Path],
+    output: Path,
+    chunk_size: int,
+    encoding: str = DEFAULT_ENCODING,
 ) -> None:
     """A file gets its name in `output` only when it is whole."""
     output.mkdir(parents=True, exist_ok=True)
-    chunks = (chunk for path in paths for chunk in chunks_of(path, chunk_size))
+    chunks = (chunk for path in paths for chunk in chunks_of(path, chunk_size, encoding))
     for path, results in groupby(in_order(client, translator, chunks), key=lambda x: x[0]):
-        draft = output / f"{path.name}.partial"
+        draft = output / DRAFT
         with draft.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(f"{line}\n" for _, lines in results for line in lines)
         draft.replace(output / path.name)
@@ -83,6 +86,10 @@ def still_to_do(paths: list[Path], output: Path) -> list[Path]:
     for path in paths:
         if not path.is_file():
             raise ValueError(f"{path}: no such file")
+        if path.name == DRAFT:
+            raise ValueError(f"{path}: its translation would have the name of a draft; rename it")
+        if inner_name(path).name != path.name:
+            raise ValueError(f"{path}: is compressed, and not plain text; unpack it first")
         if path.parent.resolve() == output.resolve():
             raise ValueError(f"{path}: is in the output folder; choose another --output")
     left = [path for path in paths if not (output / path.name).exists()]
@@ -100,7 +107,8 @@ def connect(scheduler: str | None, workers: int | None) -> Client:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Translate many files on Dask.")
-    parser.add_argument("files", nargs="+", type=Path, help="plain text in UTF-8")
+    parser.add_argument("files", nargs="+", type=Path, help="plain text")
+    parser.add_argument("--encoding", default=DEFAULT_ENCODING, help="the files' encoding")
     parser.add_argument("--output", type=Path, required=True, help="a folder for the translations")
     parser.add_argument("--model", help="a model folder; by default the bundled en-de model")
     parser.add_argument("--fast", action="store_true", help="as for `cover-fast translate`")
@@ -114,7 +122,9 @@ def main() -> None:
         paths = still_to_do(flags.files, flags.output)
         translator = Translator.load(flags.model, fast=flags.fast, threads=1)
         with connect(flags.scheduler, flags.workers) as client:
-            translate_files(client, translator, paths, flags.output, flags.chunk_size)
+            translate_files(
+                client, translator, paths, flags.output, flags.chunk_size, flags.encoding
+            )
     except (OSError, ValueError, KilledWorker) as error:
         parser.exit(1, f"error: {error}\n")
 

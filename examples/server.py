@@ -6,6 +6,7 @@ curl localhost:8000/translate -d '{"texts": ["Where is the station?"]}'
 """
 
 import argparse
+import asyncio
 from typing import Annotated
 
 import uvicorn
@@ -22,6 +23,7 @@ MAX_BYTES = 100_000
 MAX_TEXTS = 256
 MAX_BEAM_SIZE = 16
 MAX_CONNECTIONS = 256
+BODY_SECONDS = 10  # or clients that stop halfway would hold every connection
 
 
 class Order(BaseModel):
@@ -35,11 +37,15 @@ async def read_order(request: Request) -> Order:
     """FastAPI would read a body of any size before it looked at it."""
     body = bytearray()
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BYTES:
-                raise HTTPException(413, f"a request is limited to {MAX_BYTES:,} bytes")
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BYTES:
+                    raise HTTPException(413, f"a request is limited to {MAX_BYTES:,} bytes")
         return Order.model_validate_json(body)
+    except TimeoutError:
+        message = f"a request's body must arrive within {BODY_SECONDS} seconds"
+        raise HTTPException(408, message, {"Connection": "close"}) from None
     except ClientDisconnect:
         raise HTTPException(400, "the request was cut short") from None
     except ValidationError as error:

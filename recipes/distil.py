@@ -20,7 +20,7 @@ from itertools import islice
 from pathlib import Path
 
 from cover_fast.corpus.lines import read_lines
-from cover_fast.files import replacing
+from cover_fast.system.files import replacing
 
 Translate = Callable[[Sequence[str]], list[str]]
 

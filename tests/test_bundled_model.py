@@ -31,7 +31,7 @@ REAL_TEXT = {
     "The ticket costs 47 euros.": ["47", "kostet"],
     "She was born in 1987.": ["1987", "geboren"],
     "Call 555-0134.": ["555-0134", "Ruf"],
-    "We have 12,500 books.": ["12,500", "Bücher"],
+    "We have 12,500 books.": ["12.500", "Bücher"],
     "3 of the 3 doors are open.": ["3", "Türen"],
     "Open https://example.org/a_b?x=1 now.": ["https://example.org/a_b?x=1", "jetzt"],
     "Write to info@example.org.": ["info@example.org", "Schreib"],

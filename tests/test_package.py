@@ -8,8 +8,8 @@ import cover_fast
 
 
 def test_importing_the_layers_needs_only_torch():
-    code = "import sys, torch; had = {*sys.modules}; from cover_fast import CoveREncoder; "
-    code += "print(*{*sys.modules} - had)"
+    code = "import sys, torch.utils.flop_counter; had = {*sys.modules}; "
+    code += "from cover_fast import CoveREncoder; print(*{*sys.modules} - had)"
     added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     packages = {name.partition(".")[0] for name in added} - sys.stdlib_module_names
     assert packages - {"torch"} == {"cover_fast"}

@@ -54,7 +54,7 @@ print({{os.waitpid(child, 0)[1] for child in children}})
 def test_no_import_is_open_to_a_fork():
     """A fork at random would seldom meet a short one."""
     script = """
-from cover_fast.processes import uninterrupted
+from cover_fast.system.processes import uninterrupted
 def hook(event, arguments):
     if event == "import" and not uninterrupted._inside:
         print(arguments[0])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cover_fast.cli.app import COMMANDS
-from cover_fast.runtime import LEFT_OUT
+from cover_fast.system.runtime import LEFT_OUT
 
 FOR_EVALUATING = "rapidfuzz sacrebleu tabulate\n"
 ADVICE = f"needs torch, which is not installed; run: pip install torch filelock {FOR_EVALUATING}"

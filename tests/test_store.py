@@ -4,15 +4,15 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from toy import NUMBER_MODEL, SENTENCE_MODEL, number_run, random_model, write_tsv
+from toy import FIXTURES, NUMBER_MODEL, SENTENCE_MODEL, number_run, random_model
 
 from cover_fast import Translator, load_model, save_model, train
 from cover_fast.config import PRESETS
-from cover_fast.corpus.pairs import Corpus
+from cover_fast.convert.opennmt import convert
 from cover_fast.store import BUNDLED_MODEL, load_config, load_settings, load_tokenizers
 from cover_fast.store.arrays import read_arrays, write_tensors
 from cover_fast.store.shapes import weight_shapes
-from cover_fast.training.lexicon import add_shortlist
+from cover_fast.training.checkpoint import Checkpoint
 
 
 @pytest.fixture
@@ -154,27 +154,10 @@ def test_tokenizers_of_one_size_that_are_swapped_or_foreign_are_named(tmp_path):
         Translator.load(folder)
 
 
-def test_without_checksums_the_shortlist_shows_a_swap(tmp_path):
-    names = [f"Name{i}" for i in range(20)]
-    # Each side has its names in an order of its own.
-    pairs = [
-        (f"to {x}" + f" {x}" * i, f"an {x}" + f" {x}" * (i * 3 % 20)) for i, x in enumerate(names)
-    ]
-    config = number_run(tmp_path, max_steps=1)
-    write_tsv(tmp_path / "train.tsv", pairs)
-    train(config, quiet=True)
-    add_shortlist(folder := tmp_path / "run", Corpus(config.train), frequent=1, per_token=3)
-    edit_config(folder, version=1)
-    assert Translator.load(folder).translate(["to Name3"]) != [""]
-    swap_tokenizers(folder)
-    with pytest.raises(ValueError, match=r"source.model: has been swapped"):
-        Translator.load(folder)
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "config.json: has format version 3.*upgrade"),
+        ({"version": 4}, "config.json: has format version 4.*upgrade"),
         ({"version": None}, "config.json: has no valid format_version"),
         ({"hidden_size": 10**6}, r"model.safetensors: .* but config.json calls for \[1000000"),
         ({"hidden_size": 10**18}, "model.safetensors: .* calls for"),
@@ -251,3 +234,20 @@ def test_a_weight_that_float16_cannot_hold_leaves_the_folder_intact(folder, valu
     with pytest.raises(ValueError, match=r"decoder.readout.bias has a value beyond 65504"):
         save_model(model, folder, dtype=torch.float16)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "source.model", "checkpoint", "opennmt"])
+def test_a_pointer_of_git_lfs_is_named(folder, name):
+    (folder / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
+    readers = {"checkpoint": Checkpoint.read, "opennmt": lambda x: convert(x, folder / "new")}
+    with pytest.raises(ValueError, match=f"{name}: .*git lfs pull"):
+        readers.get(name, lambda _: Translator.load(folder))(folder / name)
+
+
+def test_pickles_of_the_first_release():
+    """They lack attributes that came later, and name `ModelConfig` by another module."""
+    stored = torch.load(FIXTURES / "pickles-v1.pt", weights_only=False)
+    assert stored.keys() == {"encoder", "convs", "model"}
+    for layer, inputs, expected in stored.values():
+        output = layer(*inputs)
+        torch.testing.assert_close(output[0] if isinstance(output, tuple) else output, expected)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cover_fast import threads
+from cover_fast.system import threads
 
 V2, V1 = "0::/jobs/mine\n", "5:cpuset:/\n4:cpu,cpuacct:/jobs/mine\n0::/\n"
 

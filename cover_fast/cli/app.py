@@ -13,9 +13,9 @@ from typing import NoReturn
 import click
 
 from cover_fast import __version__
-from cover_fast.backend import BackendError
 from cover_fast.cli.flags import repeat_flags
-from cover_fast.runtime import beyond_runtime
+from cover_fast.system.backend import BackendError
+from cover_fast.system.runtime import beyond_runtime
 
 # Each command has its own name in this module of the folder.
 COMMANDS = {

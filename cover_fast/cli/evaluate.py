@@ -15,9 +15,14 @@ from cover_fast.evaluation import DEFAULT_METRICS, METRICS
 @click.command()
 @click.argument("hypotheses", nargs=-1, required=True, metavar="HYP...")
 @options.repeated("--reference", required=True, metavar="REF", help="Give it again for several.")
-@click.option("--source", metavar="SRC", help="For BLEU by source length.")
+@click.option("--source", metavar="SRC", help="For BLEU and output length by source length.")
 @options.repeated(
     "--metrics", metavar="NAME...", help=f"Any of {', '.join(METRICS)}; by default the first two."
+)
+@click.option(
+    "--tokenize",
+    metavar="NAME",
+    help="One of sacreBLEU's tokenizers; by default 13a, zh or char, to suit REF.",
 )
 @options.encoding
 @options.as_json
@@ -26,6 +31,7 @@ def evaluate(
     reference: list[str],
     source: str | None,
     metrics: list[str] | None,
+    tokenize: str | None,
     encoding: str,
     as_json: bool,
 ) -> None:
@@ -43,6 +49,7 @@ def evaluate(
         [lines[path] for path in reference],
         sources=lines[source] if source else None,
         metrics=",".join(metrics or DEFAULT_METRICS).lower().split(","),
+        tokenize=tokenize,
     )
     show(result.as_json() if as_json else str(result))
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import click
 
 from cover_fast import __version__
-from cover_fast.backend import BackendError, resolve_backend
 from cover_fast.cli import options
 from cover_fast.cli.options import show
-from cover_fast.runtime import how_to_install
 from cover_fast.store import BUNDLED_MODEL
-from cover_fast.threads import default_threads
+from cover_fast.system.backend import BackendError, resolve_backend
+from cover_fast.system.runtime import how_to_install
+from cover_fast.system.threads import default_threads
 
 _NO_TORCH = f"not installed (training, the layers and a GPU need it: {how_to_install('torch')})"
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from cover_fast.corpus.lines import DEFAULT_ENCODING, STANDARD_STREAM, open_output
-from cover_fast.threads import MAX_THREADS, set_threads
+from cover_fast.system.threads import MAX_THREADS, set_threads
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]

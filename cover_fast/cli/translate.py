@@ -95,7 +95,7 @@ def translate(
         threads=threads,
         fast=fast,
         split_sentences=split_sentences,
-        glossary=_terms(glossary, encoding),
+        glossary=_terms(glossary, encoding, models),
     )
     # A bad option is refused now, and not when the first line has come.
     engine = translator.engine
@@ -129,12 +129,14 @@ def _check_flags(asked: dict[str, Any], sample: bool) -> None:
             raise ValueError(f"{options.flag_of(field.name)} {fault} --sample")
 
 
-def _terms(glossary: str | None, encoding: str) -> dict[str, str] | None:
+def _terms(glossary: str | None, encoding: str, models: list[Path] | None) -> dict[str, str] | None:
     if glossary is None:
         return None
     from cover_fast.corpus.glossary import read_glossary  # it brings the readers of tables along
+    from cover_fast.store import BUNDLED_MODEL, load_settings
 
-    return read_glossary(glossary, encoding)
+    text = load_settings(models[0] if models else BUNDLED_MODEL).text
+    return read_glossary(glossary, encoding, [text.language, text.target_language or ""])
 
 
 def _warn_of_document(file: str) -> None:

@@ -9,6 +9,7 @@ import safetensors.torch
 from torch import Tensor
 
 from cover_fast.convert.unpickling import StandIn, load_checkpoint
+from cover_fast.system.files import refuse_lfs_pointer
 
 # By OpenNMT-py's option: the values that we can run, and what to call another.
 _SUPPORTED: dict[str, tuple[tuple[Any, ...], str]] = {
@@ -93,6 +94,8 @@ def _weights_beside(path: Path) -> dict[str, Tensor]:
     shards = sorted(path.parent.glob(f"{glob.escape(path.stem)}.*.safetensors"))
     if not shards:
         raise ValueError(f"has no weights, and there is no {path.stem}.00.safetensors beside it")
+    for shard in shards:
+        refuse_lfs_pointer(shard)
     try:
         return {k: x for shard in shards for k, x in safetensors.torch.load_file(shard).items()}
     except safetensors.SafetensorError as error:

@@ -11,10 +11,10 @@ from cover_fast.config import ModelConfig
 from cover_fast.convert.checkpoint import Checkpoint
 from cover_fast.convert.vocabularies import Side, has_end_suffix, read_source, read_target
 from cover_fast.convert.weights import convert_weights
-from cover_fast.files import remove
-from cover_fast.settings import SearchSettings, Settings, TextSettings
 from cover_fast.store.arrays import write_tensors
-from cover_fast.store.sides import checksums_of
+from cover_fast.store.folder import checksums_of
+from cover_fast.store.settings import SearchSettings, Settings, TextSettings
+from cover_fast.system.files import refuse_lfs_pointer, remove
 from cover_fast.text.tokenizer import Tokenizers
 from cover_fast.text.vocabulary import Vocabulary
 
@@ -48,6 +48,7 @@ def convert(
     """Writes the folder `output`, which must be new or empty. After an error it is as it was."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise ValueError(f"{output}: is not an empty folder; choose a new or empty --output")
+    refuse_lfs_pointer(path)
     try:
         checkpoint = Checkpoint.read(path)
         source, target = read_source(checkpoint), read_target(checkpoint)

@@ -1,102 +1,72 @@
-"""Which two columns hold the source and the target.
+"""Which two columns hold the source and the target: the two of the highest `Rank`.
 
-They are chosen only where one of `RULES` makes the choice plain. Otherwise the user is asked, since
-a model trains on the wrong columns as readily as on the right ones. A file that no rule covers is
-meant to get that question, and not a rule of its own.
+Where that leaves a doubt, the user is asked, since a model trains on the wrong columns as readily
+as on the right ones.
 """
 
 import re
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 
-from cover_fast.corpus.columns import Column, Content, shortened
+from cover_fast.corpus.columns import Column, is_identifier, is_metadata, shortened
 from cover_fast.corpus.names import Meaning
 
-_ROLES = Meaning.SOURCE, Meaning.TARGET
+_ID_NAME = re.compile(r"(?i:(.*[_ .-])?(id|key|uuid|path))|.*[a-z]Id")
+_UNLISTED_CODE = re.compile("[a-z]{2,3}")
 
 
-def two_languages(columns: list[Column]) -> list[Column]:
-    """1. The header names two languages."""
-    languages = _languages(columns)
-    return languages if len(languages) <= 2 else [c for c in languages if c.filled]
-
-
-def source_and_target(columns: list[Column]) -> list[Column]:
-    """2. The header names a target and one other side."""
-    if len(_languages(columns)) > 1:
-        return []
-    text = _text(columns)
-    if len(text) < 2:  # then the header's word stands even for numbers
-        return [c for c in columns if c.meaning in _ROLES]
-    # Without a target, a `source` may only say where the text came from.
-    named = [column for column in text if column.meaning]
-    has_target = any(column.meaning is Meaning.TARGET for column in named)
-    return named if has_target and _are_alike(named) else []
-
-
-def two_columns(columns: list[Column]) -> list[Column]:
-    """3. There are only two columns."""
-    extras = Content.EMPTY, Content.CREDITS  # which do not count after the first two
-    return [c for c in columns if c.place < 2 or c.meaning or c.content not in extras]
-
-
-def two_texts(columns: list[Column]) -> list[Column]:
-    """4. Only two columns hold varied text."""
-    if any(c.meaning in _ROLES and c.content is Content.IDENTIFIERS for c in columns):
-        return []  # a `source` of numbers may be meant
-    text = _text(columns)
-    is_credited = all(c.has_one_opening() == (c.place > 1) and not c.meaning for c in text)
-    if is_credited and [column.place for column in text[:2]] == [0, 1]:
-        text = text[:2]
-    return text if _are_alike(text) else []
-
-
-# As docs/corpora.md lists them. The first that leaves exactly two columns decides.
-RULES = two_languages, source_and_target, two_columns, two_texts
+class Rank(IntEnum):
+    BLANK = 0  # or credits
+    METADATA = 1  # numbers, identifiers, language codes, or one value throughout
+    TEXT = 2
+    ROLE = 3  # text that the header calls the source or the target
+    LANGUAGE = 4  # text that the header names by its language
 
 
 def choose(columns: list[Column], languages: Sequence[str] | None, file: str) -> list[Column]:
     """The source's column and the target's: those that `languages` names or numbers, if given."""
     if languages is not None:
         return _asked_for(columns, languages, file)
-    for rule in RULES:
-        if len(sides := rule(columns)) == 2:
-            return _source_first(sides)
-    raise ValueError(
-        f"{file}: cannot tell which columns are the source and the target. {show(columns)}. "
-        "Give their two numbers or names to --languages, the source's first"
-    )
+    ranks = ranks_of(columns)
+    least = sorted(ranks)[-2]
+    sides = [column for column, rank in zip(columns, ranks, strict=True) if rank >= least]
+    # A column with far fewer different values than the other is a category.
+    few, *_, many = sorted(column.variety for column in sides)
+    has_others = sum(rank > Rank.BLANK for rank in ranks) > 2
+    if len(sides) > 2 or (has_others and least < Rank.LANGUAGE and many >= 5 * few):
+        raise ValueError(
+            f"{file}: cannot tell which columns are the source and the target. {show(columns)}. "
+            "Give their two numbers or names to --languages, the source's first"
+        )
+    left, right = (column.meaning is Meaning.TARGET for column in sides)
+    return sides[::-1] if left and not right else sides
 
 
-def _source_first(sides: list[Column]) -> list[Column]:
-    """The left one is the source, unless the header calls it alone the target."""
-    left, right = sorted(sides, key=lambda column: column.place)
-    is_reversed = left.meaning is Meaning.TARGET and right.meaning is not Meaning.TARGET
-    return [right, left] if is_reversed else [left, right]
+def ranks_of(columns: list[Column]) -> list[Rank]:
+    text = [column for column in columns if _is_text(column)]
+    text = [x for x in text if x.variety > 1 or len(x.filled) < 3] or text
+    meanings = {column.meaning for column in text}
+
+    def rank(column: Column) -> Rank:
+        has_role = column.meaning in (Meaning.SOURCE, Meaning.TARGET)
+        if column not in text:
+            if has_role and column.mostly(is_identifier):  # a source of numbers may be meant
+                return Rank.TEXT
+            is_extra = column.place > 1 and column.is_blank_or_credits()
+            return Rank.BLANK if is_extra else Rank.METADATA
+        is_code = not column.meaning and any(map(_UNLISTED_CODE.fullmatch, column.names))
+        is_unlisted = is_code and 2 * column.variety > len(column.filled)  # and not `pos` or `tag`
+        if column.meaning is Meaning.LANGUAGE or (is_unlisted and Meaning.LANGUAGE in meanings):
+            return Rank.LANGUAGE
+        # Without a target, a `source` may only say where the text came from.
+        return Rank.ROLE if has_role and Meaning.TARGET in meanings else Rank.TEXT
+
+    return list(map(rank, columns))
 
 
-def _languages(columns: list[Column]) -> list[Column]:
-    """Beside a language that we list, a short code over varied text is one too, such as `yor`."""
-    facts = Content.LANGUAGES, Content.IDENTIFIERS
-    listed = [c for c in columns if c.meaning is Meaning.LANGUAGE and c.content not in facts]
-    return listed + [c for c in _text(columns) if listed and _may_be_a_language(c)]
-
-
-def _may_be_a_language(column: Column) -> bool:
-    """Not `pos` or `tag`, which have few values."""
-    is_code = not column.meaning and any(re.fullmatch("[a-z]{2,3}", x) for x in column.names)
-    return is_code and 2 * len({*column.filled}) > len(column.filled)
-
-
-def _text(columns: list[Column]) -> list[Column]:
-    """If no column varies, the file is one pair many times over."""
-    varied = [column for column in columns if column.content is Content.TEXT]
-    return varied or [column for column in columns if column.content is Content.REPEATED]
-
-
-def _are_alike(columns: list[Column]) -> bool:
-    """Sides have about as many different values as each other. A category has far fewer."""
-    counts = [len({*column.filled}) for column in columns]
-    return 5 * min(counts, default=0) > max(counts, default=0)
+def _is_text(column: Column) -> bool:
+    is_id = any(map(_ID_NAME.fullmatch, column.names)) and not column.mostly(lambda x: " " in x)
+    return not (is_id or column.is_blank_or_credits() or column.mostly(is_metadata))
 
 
 def _asked_for(columns: list[Column], languages: Sequence[str], file: str) -> list[Column]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -36,27 +35,21 @@ def take_sample(rows: Iterator[T], size: Callable[[T], int]) -> list[T]:
     return sample
 
 
-class Content(Enum):
-    EMPTY = auto()
-    CREDITS = auto()
-    LANGUAGES = auto()
-    IDENTIFIERS = auto()  # also scores, dates, links and the names of files
-    REPEATED = auto()
-    TEXT = auto()
-
-
 _CREDIT = re.compile(r"\bCC[- ]?(BY|0)|©|(?i:attribution|copyright|licen[cs]e|public domain)")
 _IDENTIFIER = re.compile(
     r"(?=.*\d)([\W\d_]+|[!-~]+|[-\d]+ [\d:.]+ ?\w*)"  # 1,5 and 3 %; a1.mp3; a date and a time
     r"|(?=.*(_|://|\w\.[a-z]{2,4}$))[!-~]+"
     r"|(?i:true|false|nan)"
 )
-_IDENTIFIER_NAME = re.compile(r"(?i:(.*[_ .-])?(id|idx|index|key|uuid|path|file|url))|.*[a-z]Id")
-LOOKS: dict[Content, Callable[[str], object]] = {
-    Content.CREDITS: _CREDIT.search,
-    Content.LANGUAGES: is_language,
-    Content.IDENTIFIERS: lambda cell: len(cell) < 1000 and _IDENTIFIER.fullmatch(cell),
-}
+
+
+def is_identifier(cell: str) -> bool:
+    """Or a number, a date, a link or the name of a file."""
+    return len(cell) < 1000 and bool(_IDENTIFIER.fullmatch(cell))
+
+
+def is_metadata(cell: str) -> bool:
+    return is_identifier(cell) or is_language(cell)
 
 
 @dataclass
@@ -77,27 +70,19 @@ class Column:
         return next((meaning for meaning in Meaning if meaning in meanings), None)
 
     @cached_property
-    def content(self) -> Content:
-        if not self.filled or 2 * self.cells.count(None) > len(self.cells):
-            return Content.EMPTY
-        for content, looks in LOOKS.items():
-            if self._mostly(looks):
-                return content
-        if any(map(_IDENTIFIER_NAME.fullmatch, self.names)) and not self.holds_sentences():
-            return Content.IDENTIFIERS
-        return (
-            Content.REPEATED if len(self.filled) > 2 and len({*self.filled}) == 1 else Content.TEXT
-        )
+    def variety(self) -> int:
+        """How many different cells it has. "by Ann" and "by Bob" after the sides count as one."""
+        openings = {cell.split()[0] for cell in self.filled}
+        is_formula = self.place > 1 and len(self.filled) > 4 and len(openings) == 1
+        return 1 if is_formula and not self.meaning else len({*self.filled})
 
-    def holds_sentences(self) -> bool:
-        return 2 * sum(" " in cell for cell in self.filled) > len(self.filled)
+    def is_blank_or_credits(self) -> bool:
+        is_blank = not self.filled or 2 * self.cells.count(None) > len(self.cells)
+        return is_blank or self.mostly(_CREDIT.search)
 
-    def has_one_opening(self) -> bool:
-        """Whether every cell starts with the same word, as in "by Ann" and "by Bob"."""
-        return len(self.filled) > 4 and len({cell.split()[0] for cell in self.filled}) == 1
-
-    def _mostly(self, looks: Callable[[str], object]) -> bool:
-        return sum(bool(looks(cell)) for cell in self.filled) >= _MAJORITY * len(self.filled)
+    def mostly(self, holds: Callable[[str], object]) -> bool:
+        count = sum(bool(holds(cell)) for cell in self.filled)
+        return count > 0 and count >= _MAJORITY * len(self.filled)
 
     def __str__(self) -> str:
         return self.names[0] if self.names else f"column {self.place + 1}"

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import IO, TYPE_CHECKING
 
 from cover_fast.corpus.streams import Streams
-from cover_fast.files import StrPath
+from cover_fast.system.files import StrPath
 
 if TYPE_CHECKING:
     from zipfile import ZipFile

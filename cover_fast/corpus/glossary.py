@@ -2,14 +2,15 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cover_fast.corpus.compression import inner_name
 from cover_fast.corpus.lines import DEFAULT_ENCODING, name_of, read_lines
 from cover_fast.corpus.names import Meaning, meaning_of
 from cover_fast.corpus.tables import Row, read_csv_rows
-from cover_fast.files import StrPath
+from cover_fast.system.files import StrPath
 from cover_fast.text.glossary import TermKey, term_key
+from cover_fast.text.languages import language_named
 from cover_fast.text.tokenizer import clean
 
 # The exchange formats of translators' tools, all of which can also export a table.
@@ -18,15 +19,17 @@ _OTHER_FORMS = ".json", ".tbx", ".tmx", ".xlf", ".xliff", ".xml"
 log = logging.getLogger(__name__)
 
 
-def read_glossary(path: StrPath, encoding: str = DEFAULT_ENCODING) -> dict[str, str]:
+def read_glossary(
+    path: StrPath, encoding: str = DEFAULT_ENCODING, languages: Sequence[str] = ()
+) -> dict[str, str]:
     """Each row has a term and its translation, and further cells are notes.
 
     Cells are parted by tabs, unless the file is a `.csv`. Of a term's translations, the first is
-    taken.
+    taken. A header may name its columns by `languages`, which are the source's and the target's.
     """
     terms: dict[TermKey, tuple[str, str]] = {}
     overruled = []
-    for number, term, translation in _entries(path, encoding):
+    for number, term, translation in _entries(path, encoding, languages):
         _, first = terms.setdefault(term_key(term), (term, translation))
         if first != translation:
             overruled.append(f"line {number}: {term!r} already has the translation {first!r}")
@@ -36,20 +39,48 @@ def read_glossary(path: StrPath, encoding: str = DEFAULT_ENCODING) -> dict[str, 
     return dict(terms.values())
 
 
-def _entries(path: StrPath, encoding: str) -> Iterator[tuple[int, str, str]]:
+def _entries(
+    path: StrPath, encoding: str, languages: Sequence[str]
+) -> Iterator[tuple[int, str, str]]:
     """The line, the term and the translation of each row but blanks, comments and a header."""
-    may_be_header = True
-    for number, cells in _rows(path, encoding):
-        term, translation, *_ = [*map(clean, cells), "", ""]
-        is_comment = term.startswith("# ") or (term.startswith("#") and not translation)
+    places = None
+    for number, written in _rows(path, encoding):
+        cells = dict(enumerate(map(clean, written)))
+        first = cells.get(0, "")
+        is_comment = first.startswith("# ") or (first.startswith("#") and not cells.get(1))
+        term, translation = (cells.get(place, "") for place in places or (0, 1))
         if is_comment or not (term or translation):
             continue
         where = f"{name_of(path)}, line {number}"
+        if places is None:
+            places = _named_places(cells, languages)
+            if places:
+                continue
+            places = 0, 1
+            if _is_header(term, translation, where):
+                continue
         if not term or not translation:
             raise ValueError(f"{where}: {_expected(path)}")
-        if not (may_be_header and _is_header(term, translation, where)):
-            yield number, term, translation
-        may_be_header = False
+        yield number, term, translation
+
+
+def _named_places(cells: dict[int, str], languages: Sequence[str]) -> tuple[int, int] | None:
+    """Those of the source's column and the target's, if this row names them."""
+    named = {
+        place: language_named(cell).code
+        for place, cell in cells.items()
+        if _meaning(cell) is Meaning.LANGUAGE
+    }
+    source, target, *_ = [*(language_named(name).code for name in languages), "", ""]
+    ours = [place for place, code in named.items() if code == source]
+    others = [place for place, code in named.items() if code != source]
+    # A column `id` is seldom in Indonesian.
+    others.sort(key=lambda place: (named[place] != target, named[place] == "id"))
+    return (ours[0], others[0]) if ours and others else None
+
+
+def _meaning(cell: str) -> Meaning | None:
+    return meaning_of(re.sub("(?i)terms?$", "text", cell))
 
 
 def _rows(path: StrPath, encoding: str) -> Iterator[Row]:
@@ -73,7 +104,7 @@ def _expected(path: StrPath) -> str:
 
 def _is_header(first: str, second: str, where: str) -> bool:
     """A source and a target, or English and another language. `German` and `it` are also terms."""
-    sides = [meaning_of(re.sub("(?i)terms?$", "text", cell)) for cell in (first, second)]
+    sides = [_meaning(first), _meaning(second)]
     if sides == [Meaning.TARGET, Meaning.SOURCE]:
         raise ValueError(f"{where}: terms must stand left of their translations; swap the columns")
     if sides != [Meaning.LANGUAGE, Meaning.LANGUAGE]:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 from typing import TextIO
@@ -13,12 +14,13 @@ from cover_fast.corpus.compression import (
     naming_damage,
     open_bytes,
 )
-from cover_fast.files import StrPath
+from cover_fast.system.files import StrPath
 
 MAX_LINE_BYTES = 1_000_000
 DEFAULT_ENCODING = "utf-8-sig"
 
 _BLOCK = 1 << 20
+_XML = re.compile(r"\s*<(\?xml|!DOCTYPE|srcset|refset|tstset|dataset|mteval|tmx|xliff)\b[^\t]*$")
 _ODDITIES = {
     "\r": "a lone carriage return is read as a space",
     "\0": "a NUL is read as a space; if the file is UTF-16, pass --encoding utf-16-le",
@@ -74,6 +76,14 @@ def read_lines(path: StrPath, encoding: str = DEFAULT_ENCODING) -> Iterator[str]
     The file is opened at once, and read as the lines are asked for.
     """
     return as_lines(TextFile(path, encoding).parts(), name_of(path))
+
+
+def refuse_xml(first_line: str, path: StrPath) -> None:
+    if _XML.match(first_line):
+        raise ValueError(
+            f"{name_of(path)}: is XML. A corpus is read from two files of plain lines, or from "
+            "one of TSV, CSV, JSON or TMX, whose name ends in .tmx; extract the text first"
+        )
 
 
 def read_parallel(paths: Sequence[StrPath], encoding: str) -> Iterator[tuple[str, ...]]:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from cover_fast.corpus.columns import Pair, Reading, shortened
 from cover_fast.corpus.compression import inner_name
-from cover_fast.corpus.lines import DEFAULT_ENCODING, name_of, read_parallel
+from cover_fast.corpus.lines import DEFAULT_ENCODING, name_of, read_parallel, refuse_xml
 from cover_fast.corpus.records import read_json
 from cover_fast.corpus.tables import read_csv, read_tsv
 from cover_fast.corpus.tmx import read_tmx
-from cover_fast.files import StrPath
+from cover_fast.system.files import StrPath
 
 # By the suffix of the file's name. A file with any other is read as TSV.
 _READERS = {".tsv": read_tsv, ".csv": read_csv, ".tmx": read_tmx}
@@ -85,4 +85,11 @@ class Corpus:
             return reader(self.paths[0], self.encoding, self.languages)
         if all(map(is_table, self.paths)):
             log.warning("%s are read as plain lines of source and of target, not as tables", self)
-        return Reading((row[0], row[1]) for row in read_parallel(self.paths, self.encoding))
+        return Reading(self._parallel_pairs())
+
+    def _parallel_pairs(self) -> Iterator[Pair]:
+        for number, row in enumerate(read_parallel(self.paths, self.encoding)):
+            if number == 0:
+                for line, path in zip(row, self.paths, strict=True):
+                    refuse_xml(line, path)
+            yield row[0], row[1]

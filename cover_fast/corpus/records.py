@@ -7,12 +7,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from cover_fast.corpus.choice import choose, show, source_and_target, two_languages
+from cover_fast.corpus.choice import Rank, choose, ranks_of, show
 from cover_fast.corpus.columns import MAX_COLUMNS, Column, Pair, Reading, reading, take_sample
 from cover_fast.corpus.compression import inner_name
 from cover_fast.corpus.lines import TextFile, as_lines, name_of
-from cover_fast.corpus.names import is_label, is_language
-from cover_fast.files import StrPath
+from cover_fast.corpus.names import is_label
+from cover_fast.system.files import StrPath
 
 MAX_ARRAY_BYTES = 250_000_000  # an array is held in memory whole
 
@@ -65,8 +65,7 @@ def _is_one_pair(record: dict[str, Any], columns: list[Column], is_listed: bool)
     """
     if any(isinstance(value, list) for value in record.values()) or not all(map(is_label, record)):
         return False
-    text = [column for column in columns if not any(map(is_language, column.filled))]
-    return is_listed or 2 in (len(two_languages(text)), len(source_and_target(text)))
+    return is_listed or sum(rank >= Rank.ROLE for rank in ranks_of(columns)) == 2
 
 
 def _lines(parts: Iterable[str], file: str) -> Iterator[Record]:

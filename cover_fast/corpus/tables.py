@@ -12,8 +12,15 @@ from itertools import chain
 from cover_fast.corpus.choice import choose
 from cover_fast.corpus.columns import Pair, Reading, columns_of, reading, take_sample
 from cover_fast.corpus.headers import find_header
-from cover_fast.corpus.lines import MAX_LINE_BYTES, TextFile, as_lines, name_of, read_lines
-from cover_fast.files import StrPath
+from cover_fast.corpus.lines import (
+    MAX_LINE_BYTES,
+    TextFile,
+    as_lines,
+    name_of,
+    read_lines,
+    refuse_xml,
+)
+from cover_fast.system.files import StrPath
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
 
@@ -25,7 +32,10 @@ log = logging.getLogger(__name__)
 
 
 def read_tsv(path: StrPath, encoding: str, languages: Sequence[str] | None) -> Reading:
-    return _read(read_lines(path, encoding), "\t", name_of(path), languages)
+    lines = read_lines(path, encoding)
+    sample = take_sample(lines, len)
+    refuse_xml(next(filter(str.strip, sample), ""), path)
+    return _read(chain(sample, lines), "\t", name_of(path), languages)
 
 
 def read_csv(path: StrPath, encoding: str, languages: Sequence[str] | None) -> Reading:

@@ -9,7 +9,7 @@ from xml.parsers import expat
 from cover_fast.corpus.choice import choose
 from cover_fast.corpus.columns import Column, Pair, Reading, reading, shortened, take_sample
 from cover_fast.corpus.compression import name_of, naming_damage, open_bytes
-from cover_fast.files import StrPath
+from cover_fast.system.files import StrPath
 
 Unit = dict[str, str]  # its text by language tag, in lower case: en-us
 

@@ -10,10 +10,10 @@ from cover_fast.decoding import checks
 from cover_fast.decoding.hypothesis import Decoded, Hypothesis
 from cover_fast.decoding.options import Request, Sampling, SearchOptions
 from cover_fast.decoding.parts import EngineParts, Origin, from_folders, from_models
-from cover_fast.files import StrPath
-from cover_fast.processes import uninterrupted
-from cover_fast.runtime import beyond_runtime
 from cover_fast.store.shortlist import Shortlist
+from cover_fast.system.files import StrPath
+from cover_fast.system.processes import uninterrupted
+from cover_fast.system.runtime import beyond_runtime
 
 if TYPE_CHECKING:
     import torch

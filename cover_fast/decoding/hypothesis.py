@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from cover_fast.processes import uninterrupted
+from cover_fast.system.processes import uninterrupted
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -7,14 +7,14 @@ from array import array
 from collections.abc import Iterable
 from typing import Any, NoReturn, Self
 
-from cover_fast.backend import BackendError, resolve_backend
 from cover_fast.config import ModelConfig
 from cover_fast.decoding.hypothesis import AttentionMap, Decoded
 from cover_fast.decoding.options import Request, SearchOptions
-from cover_fast.settings import check_count
 from cover_fast.store.arrays import Array
+from cover_fast.store.settings import check_count
 from cover_fast.store.shortlist import ShortlistArrays
-from cover_fast.threads import MAX_THREADS, default_threads
+from cover_fast.system.backend import BackendError, resolve_backend
+from cover_fast.system.threads import MAX_THREADS, default_threads
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from cover_fast.config import PAD, START
 from cover_fast.decoding.hypothesis import AttentionMap, Decoded
-from cover_fast.settings import MAX_OUTPUT_LENGTH, SearchSettings, check_count
+from cover_fast.store.settings import MAX_OUTPUT_LENGTH, SearchSettings, check_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

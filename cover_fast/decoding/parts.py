@@ -10,8 +10,8 @@ from cover_fast.config import ModelConfig
 from cover_fast.decoding import native
 from cover_fast.decoding.batches import BatchedSearch
 from cover_fast.decoding.precision import FAST_MARGIN, check_precision, fastest_precision
-from cover_fast.settings import SearchSettings
 from cover_fast.store.arrays import Array
+from cover_fast.store.settings import SearchSettings
 from cover_fast.store.shortlist import Shortlist, ShortlistArrays
 
 if TYPE_CHECKING:

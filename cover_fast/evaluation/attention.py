@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from cover_fast.files import StrPath, replacing
+from cover_fast.system.files import StrPath, replacing
 from cover_fast.text.tokenizer import readable
 from cover_fast.translation.translator import Translation
 

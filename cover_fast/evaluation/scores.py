@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
-from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.significance import PairedTest
 
 from cover_fast.evaluation import DEFAULT_METRICS, METRICS
+from cover_fast.evaluation.bleu import bleu_against, tokenizer_for
 from cover_fast.evaluation.exact import Accuracy, CharacterErrorRate, WordErrorRate
 from cover_fast.evaluation.tables import markdown
 from cover_fast.text.tokenizer import clean
@@ -20,7 +20,7 @@ from cover_fast.text.tokenizer import clean
 SIGNIFICANT = 0.05
 MAX_LINES = 50_000  # sacrebleu's bootstrap takes 80 kB for each
 _RESAMPLES = 1000
-_CLASSES: dict[str, Any] = {"bleu": BLEU, "chrf": CHRF, "accuracy": Accuracy}
+_CLASSES: dict[str, Any] = {"chrf": CHRF, "accuracy": Accuracy}
 _CLASSES |= {"wer": WordErrorRate, "cer": CharacterErrorRate}
 _BANDS = {10: "1-10", 20: "11-20", 30: "21-30", 40: "31-40", 50: "41-50"}  # by their most words
 
@@ -52,6 +52,7 @@ class SystemScores:
     cer: Score | None = None
     length: float
     bleu_by_source_length: dict[str, float]
+    length_by_source_length: dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +61,7 @@ class Evaluation:
 
     systems: dict[str, SystemScores]
     reference_length: float
+    reference_length_by_source_length: dict[str, float]
     sentences_by_source_length: dict[str, int]
     signatures: dict[str, str]
 
@@ -82,17 +84,23 @@ class Evaluation:
             markdown([*rows, {"System": "reference", "Words": f"{self.reference_length:.2f}"}])
         ]
         if bands := self.sentences_by_source_length:
-            rows = [
-                {"BLEU by source words": name}
-                | {band: f"{bleu:.2f}" for band, bleu in system.bleu_by_source_length.items()}
-                for name, system in self.systems.items()
-            ]
+            bleu = {name: x.bleu_by_source_length for name, x in self.systems.items()}
+            words = {name: x.length_by_source_length for name, x in self.systems.items()}
+            rows = _band_rows("BLEU by source words", bleu.items())
             parts.append(markdown([*rows, {"BLEU by source words": "sentences", **bands}]))
+            reference = "reference", self.reference_length_by_source_length
+            parts.append(markdown(_band_rows("Words by source words", [*words.items(), reference])))
         legend = "± is half of the 95% interval."
         if len(self.systems) > 1:
             legend += f" * differs from the first system at p < {SIGNIFICANT}, by paired bootstrap."
         signatures = (f"{metric}: {signature}" for metric, signature in self.signatures.items())
         return "\n\n".join([*parts, "\n".join([legend, *signatures])])
+
+
+def _band_rows(
+    title: str, systems: Iterable[tuple[str, dict[str, float]]]
+) -> list[dict[str, object]]:
+    return [{title: name, **{k: f"{x:.2f}" for k, x in bands.items()}} for name, bands in systems]
 
 
 def evaluate(
@@ -101,15 +109,18 @@ def evaluate(
     *,
     sources: Iterable[str] | None = None,
     metrics: Iterable[str] = DEFAULT_METRICS,
+    tokenize: str | None = None,
 ) -> Evaluation:
     """Scores each system's lines, and tests each against the first system.
 
     Args:
         systems: N lines under each name.
         references: one or more lists of N lines.
-        sources: N lines, for BLEU by the source's length.
+        sources: N lines, for BLEU and the output's length by the source's length.
         metrics: any of `bleu`, `chrf`, `accuracy` (whole lines that are right), and `wer` and `cer`
             (the rates of word and of character errors). All are in percent.
+        tokenize: one of sacreBLEU's tokenizers. The default is `zh` for Chinese references, `char`
+            for other scripts without spaces, and otherwise `13a`.
     """
     metrics = list(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
     if not metrics or not set(metrics) <= METRICS.keys():
@@ -126,18 +137,23 @@ def evaluate(
     if not any(map(any, truths)):
         raise ValueError("the reference has no text")
 
-    signatures, scores = _bootstrap(outputs, truths, metrics)
+    tokenize = tokenize or tokenizer_for(truths[0])
+    signatures, scores = _bootstrap(outputs, truths, metrics, tokenize)
     bands = _bands(given.get("sources", []))
     return Evaluation(
         systems={
             name: SystemScores(
                 **dict(zip(metrics, its_scores, strict=True)),
                 length=_mean_words(lines),
-                bleu_by_source_length={b: _bleu(lines, truths, rows) for b, rows in bands.items()},
+                bleu_by_source_length={
+                    band: _bleu(lines, truths, rows, tokenize) for band, rows in bands.items()
+                },
+                length_by_source_length=_words_by_band([lines], bands),
             )
             for (name, lines), *its_scores in zip(outputs.items(), *scores, strict=True)
         },
         reference_length=sum(map(_mean_words, truths)) / len(truths),
+        reference_length_by_source_length=_words_by_band(truths, bands),
         sentences_by_source_length={band: len(rows) for band, rows in bands.items()},
         signatures={METRICS[key]: x for key, x in zip(metrics, signatures, strict=True)},
     )
@@ -153,10 +169,13 @@ def _lines(name: str, lines: Iterable[str]) -> list[str]:
 
 
 def _bootstrap(
-    outputs: dict[str, list[str]], truths: list[list[str]], keys: list[str]
+    outputs: dict[str, list[str]], truths: list[list[str]], keys: list[str], tokenize: str
 ) -> tuple[list[str], list[list[Score]]]:
     """The signatures, and the scores by metric and then by system."""
-    metrics = {key: _CLASSES[key](references=truths) for key in keys}
+    metrics = {
+        key: bleu_against(truths, tokenize) if key == "bleu" else _CLASSES[key](references=truths)
+        for key in keys
+    }
     named: list[Any] = [(str(i), lines) for i, lines in enumerate(outputs.values())]
     with _quiet_sacrebleu():
         signatures, results = PairedTest(named, metrics, None, "bs", _RESAMPLES)()
@@ -194,9 +213,16 @@ def _bands(sources: list[str]) -> dict[str, list[int]]:
     return {name: rows for name, rows in bands.items() if rows}
 
 
-def _bleu(lines: list[str], truths: list[list[str]], rows: list[int]) -> float:
+def _bleu(lines: list[str], truths: list[list[str]], rows: list[int], tokenize: str) -> float:
     hypotheses, *references = ([side[row] for row in rows] for side in (lines, *truths))
-    return BLEU(force=True).corpus_score(hypotheses, references).score
+    return bleu_against(references, tokenize).corpus_score(hypotheses, None).score
+
+
+def _words_by_band(sides: list[list[str]], bands: dict[str, list[int]]) -> dict[str, float]:
+    return {
+        band: _mean_words([side[row] for side in sides for row in rows])
+        for band, rows in bands.items()
+    }
 
 
 def _mean_words(lines: list[str]) -> float:

@@ -19,8 +19,8 @@ from cover_fast.evaluation.tables import markdown
 from cover_fast.experiments import paper
 from cover_fast.experiments.seeds import AcrossSeeds
 from cover_fast.experiments.timing import Timing, in_turns
-from cover_fast.files import write_bytes
 from cover_fast.model.seq2seq import Seq2Seq
+from cover_fast.system.files import write_bytes
 from cover_fast.training.config import TrainingConfig
 from cover_fast.training.distributed import join_world
 from cover_fast.training.folder import RunFolder

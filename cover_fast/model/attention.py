@@ -44,7 +44,7 @@ class AdditiveAttention(nn.Module):
             check_shape("memory", memory, "B", "T", self.key.in_features)
             if mask is not None:
                 check_mask(mask, memory)
-        return self.key(reference.keep(memory, mask))
+        return self.key(reference.masked(memory, mask))
 
     def scores(self, query: Tensor, keys: Tensor) -> Tensor:
         """The scores before the softmax, to which any mask, bias or loss can be applied.

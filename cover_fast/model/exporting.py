@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from cover_fast.ops.cells import State
-from cover_fast.ops.reference import keep, length_mask, steps_at
+from cover_fast.ops.reference import length_mask, masked, steps_at
 
 
 class Exportable(nn.RNNBase):
@@ -91,13 +91,13 @@ class Exportable(nn.RNNBase):
         self, x: Tensor, first: list[Tensor], lengths: Tensor, weights: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         mask = length_mask(lengths, x.size(1))
-        x = keep(x, mask)
+        x = masked(x, mask)
         if self.mode == "LSTM":
             x, weights[0] = _holding_c(x, weights[0], mask)
         y, last = _on_batch(self.mode, x, first, weights, (self.bias, 1, 0.0, self.training, False))
         every_h = torch.cat([first[0].transpose(0, 1), y], dim=1)
         last[0] = steps_at(every_h, lengths[:, None]).transpose(0, 1)
-        return keep(y, mask), last
+        return masked(y, mask), last
 
     def _weights(self) -> list[Tensor]:
         if not torch.jit.is_scripting():

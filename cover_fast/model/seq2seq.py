@@ -32,7 +32,7 @@ class Bridge(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.size = config.hidden_size
-        self.relu = config.layout.bridge_activation == "relu"
+        self.relu = config.bridge_activation == "relu"
         sizes = config.encoder_layers * config.memory_size, config.decoder_layers * self.size
         self.h, self.c = nn.Linear(*sizes), nn.Linear(*sizes)
 

@@ -53,7 +53,7 @@ def conv_stack(
     if lengths is not None:
         lengths = checked_lengths(lengths, x.size(0), x.size(1)).to(x.device)
         if not parameters:
-            return reference.keep(x, reference.length_mask(lengths, x.size(1)))
+            return reference.masked(x, reference.length_mask(lengths, x.size(1)))
 
     with without_autocast(x.device):
         for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):

@@ -5,15 +5,10 @@ operations, and shortcuts such as Winograd's are not subtracted. The formulas re
 the ops' tensors.
 """
 
-import sys
-from importlib.machinery import ModuleSpec, PathFinder
 from math import prod
-from types import ModuleType
 from typing import Any
 
-from cover_fast.ops import libraries
-
-_COUNTER = "torch.utils.flop_counter"
+from torch.utils.flop_counter import register_flop_formula
 
 
 def conv_layer(x: Any, weight: Any, *_: Any, **__: Any) -> int:
@@ -55,7 +50,7 @@ def recurrent_layer_backward(*arguments: Any, **_: Any) -> int:
 def decoder_steps(*arguments: Any, **_: Any) -> int:
     """Either way, since the backward loop leaves the weights' gradients to later products."""
     weights, keys, values = arguments[3:6]
-    rows = arguments[9][0][1]  # of the record's gates
+    rows = arguments[9][0][1]  # of the saved gates
     return 2 * rows * (sum(map(prod, weights)) + keys[1] * (keys[2] + values[2]))
 
 
@@ -79,39 +74,7 @@ _FORMULAS = {
 }
 
 
-def _register(counter: ModuleType) -> None:
-    def register(library: Any) -> None:
-        for op, formula in _FORMULAS.items():
-            if hasattr(library, op):
-                counter.register_flop_formula(getattr(library, op))(formula)
-
-    libraries.on_load(register)
-
-
-class _AfterImport:
-    """Registers the formulas once someone imports torch's counter, and then leaves `sys.meta_path`.
-
-    A counter copies the formulas when it is made, so the first call of an op would be too late. To
-    import it here would import Triton, which is slow, and which reads its settings then.
-    """
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec: Any = PathFinder.find_spec(name, path, target) if name == _COUNTER else None
-        if spec is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_register(module: ModuleType) -> None:
-            execute(module)
-            _register(module)
-            sys.meta_path.remove(self)
-
-        spec.loader.exec_module = execute_and_register
-        return spec
-
-
-def register_formulas() -> None:
-    if _COUNTER in sys.modules:
-        _register(sys.modules[_COUNTER])
-    else:
-        sys.meta_path.insert(0, _AfterImport())
+def register_formulas(library: Any) -> None:
+    for op, formula in _FORMULAS.items():
+        if hasattr(library, op):
+            register_flop_formula(getattr(library, op))(formula)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cover_fast.backend import BackendError, resolve_backend
 from cover_fast.ops import self_test
 from cover_fast.ops.libraries import CPU, CUDA, TRITON, Library
 from cover_fast.ops.tracing import is_exporting_or_transforming, untraced
+from cover_fast.system.backend import BackendError, resolve_backend
 
 # For each op and type of device, the libraries that have a kernel, in order of preference. After
 # the last comes the op's reference. No order here has been measured on a GPU yet.

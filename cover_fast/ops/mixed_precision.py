@@ -1,4 +1,4 @@
-"""Who takes the narrow products of training on the CPU."""
+"""Who takes the reduced-precision products of training on the CPU."""
 
 import enum
 import importlib

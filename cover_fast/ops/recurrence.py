@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cover_fast.backend import BackendError, resolve_backend
 from cover_fast.ops import kernels, reference
 from cover_fast.ops.arguments import check_one_device
 from cover_fast.ops.autograd import reference_gradients
@@ -21,6 +20,7 @@ from cover_fast.ops.dropout import dropout
 from cover_fast.ops.libraries import CPU
 from cover_fast.ops.mixed_precision import autocasts_on_kernels
 from cover_fast.ops.packing import present
+from cover_fast.system.backend import BackendError, resolve_backend
 
 
 def has_kernel(layer: nn.RNNBase, x: Tensor, backend: str | None) -> bool:

@@ -26,7 +26,7 @@ def length_mask(lengths: Tensor, steps: int) -> Tensor:
     return torch.arange(steps, device=lengths.device) < lengths[:, None]
 
 
-def keep(x: Tensor, mask: Tensor | None) -> Tensor:
+def masked(x: Tensor, mask: Tensor | None) -> Tensor:
     """`x` [B, T, C] with zeros, whatever stood there, where `mask` [B, T] is false."""
     return x if mask is None else x.masked_fill(~mask[..., None], 0)
 
@@ -45,11 +45,11 @@ def conv_layer(
     causal: bool = False,
 ) -> Tensor:
     mask = None if lengths is None else length_mask(lengths, x.size(1))
-    x = keep(x, mask)
+    x = masked(x, mask)
     if x.size(1) == 0:  # conv1d refuses an empty signal
         return x @ weight[..., 0] + bias
     sums = _causal_sums(x, weight, bias) if causal else _centred_sums(x, weight, bias)
-    return keep(x + activate(sums, activation), mask)
+    return masked(x + activate(sums, activation), mask)
 
 
 def _centred_sums(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -75,11 +75,11 @@ def additive_attention(
         weights = additive_scores(query, keys, v).softmax(dim=-1)
     else:
         attends = mask.any(dim=1, keepdim=True)
-        scores = additive_scores(keep(query, attends), keep(keys, mask), v)
+        scores = additive_scores(masked(query, attends), masked(keys, mask), v)
         # A row that is masked whole keeps its scores, since -inf throughout would make NaN.
         scores = scores.masked_fill((~mask & attends)[:, None], -math.inf)
         weights = scores.softmax(dim=-1).masked_fill(~mask[:, None], 0)
-    return weights @ keep(values, mask), weights
+    return weights @ masked(values, mask), weights
 
 
 def lstm_step(of_input: Tensor, of_h: Tensor, states: Sequence[Tensor]) -> list[Tensor]:

@@ -135,23 +135,23 @@ def additive_scores(ops: Any, draw: _Draw, *, width: int = 24, training: bool = 
 
 
 def lstm_cell(
-    ops: Any, draw: _Draw, *, width: int = 24, narrow: torch.dtype | None = None
+    ops: Any, draw: _Draw, *, width: int = 24, reduced: torch.dtype | None = None
 ) -> Results:
-    """With `narrow`, also the copies in that dtype, and the product for which they are made."""
+    """With `reduced`, also the copies in that dtype, and the product for which they are made."""
     gates, grad_gates = draw.floats(_STEPS, 4 * width), draw.floats(_STEPS, 4 * width)
     previous_c, h, c, grad_h, grad_c = (draw.floats(_STEPS, width) for _ in range(5))
     sums = draw.floats(width, 4 * width, scale=0.1)
     forward = [gates, previous_c, h, c]
     backward = [gates, previous_c, c, grad_h, grad_c, grad_gates]
-    if narrow is None or ops is reference:
+    if reduced is None or ops is reference:
         ops.lstm_cell(*forward)
         ops.lstm_cell_backward(*backward)
         sums += h.T @ grad_gates
     else:
-        narrow_h, narrow_grad = (torch.zeros_like(x, dtype=narrow) for x in (h, grad_gates))
-        ops.lstm_cell(*forward, narrow_h)
-        ops.lstm_cell_backward(*backward, narrow_grad)
-        torch.addmm(sums, narrow_h.T, narrow_grad, out_dtype=sums.dtype, out=sums)
+        reduced_h, reduced_grad = (torch.zeros_like(x, dtype=reduced) for x in (h, grad_gates))
+        ops.lstm_cell(*forward, reduced_h)
+        ops.lstm_cell_backward(*backward, reduced_grad)
+        torch.addmm(sums, reduced_h.T, reduced_grad, out_dtype=sums.dtype, out=sums)
     return h, c, grad_c, grad_gates, sums
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from cover_fast.files import replacing
+from cover_fast.system.files import replacing
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -10,13 +11,12 @@ from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
 from cover_fast.config import CONV_OPTIONS_KEY, ModelConfig
 from cover_fast.corpus.lines import read_lines
-from cover_fast.files import StrPath, remove, write_bytes
-from cover_fast.runtime import beyond_runtime
-from cover_fast.settings import Checksums, SearchSettings, Settings, TextSettings
 from cover_fast.store.arrays import FLOAT_TYPES, Array, read_arrays, write_tensors
+from cover_fast.store.settings import Checksums, SearchSettings, Settings, TextSettings
 from cover_fast.store.shapes import weight_shapes
 from cover_fast.store.shortlist import Shortlist, ShortlistArrays
-from cover_fast.store.sides import checksums_of, look_swapped
+from cover_fast.system.files import StrPath, refuse_lfs_pointer, remove, write_bytes
+from cover_fast.system.runtime import beyond_runtime
 from cover_fast.text.tokenizer import BaseTokenizer, Tokenizer, Tokenizers
 from cover_fast.text.vocabulary import Vocabulary
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from cover_fast.model.seq2seq import Seq2Seq
 
 BUNDLED_MODEL = Path(__file__).parents[1] / "models" / "en-de"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SOURCE_TOKENIZER, TARGET_TOKENIZER = "source.model", "target.model"
 SOURCE_VOCABULARY, TARGET_VOCABULARY = "source.json", "target.json"
@@ -186,18 +186,17 @@ def load_tokenizers(folder: Path, config: ModelConfig) -> Tokenizers:
     return tokenizers
 
 
+def checksums_of(tokenizers: Tokenizers) -> Checksums:
+    source, target = (f"{zlib.crc32(bytes(tokenizer)):08x}" for tokenizer in tokenizers)
+    return Checksums(source=source, target=target)
+
+
 def _check_sides(folder: Path, tokenizers: Tokenizers) -> None:
+    """Two vocabularies often have the same size, and then a mix-up would give nonsense."""
     stored, found = load_settings(folder).checksums, checksums_of(tokenizers)
-    swapped = found != stored == Checksums(source=found.target, target=found.source)
-    if stored == Checksums() and len(tokenizers.source) == len(tokenizers.target):
-        with suppress(OSError, ValueError, KeyError, TypeError):  # no usable shortlist to go by
-            translations = read_arrays(folder / SHORTLIST)["translations"]
-            rows, per_token = translations.shape
-            if rows == len(tokenizers.source):
-                swapped = look_swapped(tokenizers, translations.ids()[::per_token])
     converted = isinstance(tokenizers.source, Vocabulary)
     source, target = (files[converted] for files in _TOKENIZER_FILES)
-    if swapped:
+    if found != stored == Checksums(source=found.target, target=found.source):
         raise ValueError(f"{folder / source}: has been swapped with {target}")
     for side, name in ("source", source), ("target", target):
         if getattr(stored, side) not in (None, getattr(found, side)):
@@ -250,3 +249,4 @@ def _require(path: Path, advice: str = "") -> None:
         raise FileNotFoundError(f"{path.parent}: no such model folder")
     if not path.is_file():
         raise FileNotFoundError(f"{path}: missing from the model folder{advice}")
+    refuse_lfs_pointer(path)

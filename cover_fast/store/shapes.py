@@ -1,7 +1,8 @@
 """The shapes of a `Seq2Seq`'s weights, worked out without torch, for checking a model folder."""
 
 from cover_fast.config import ModelConfig
-from cover_fast.layouts import Shapes, linear_shapes, lstm_shapes
+
+Shapes = dict[str, list[int]]
 
 
 def weight_shapes(config: ModelConfig) -> Shapes:
@@ -16,9 +17,9 @@ def _encoder(config: ModelConfig) -> Shapes:
     for i in range(config.encoder_layers):
         for direction in directions:
             inputs = memory if i else config.embedding_size
-            shapes |= lstm_shapes("encoder", f"_l{i}{direction}", inputs, config.encoder_size)
+            shapes |= _lstm("encoder", f"_l{i}{direction}", inputs, config.encoder_size)
     for i in range(config.conv_layers):
-        shapes |= linear_shapes(f"encoder.convs.{i}", memory, memory, config.kernel_size)
+        shapes |= _linear(f"encoder.convs.{i}", memory, memory, config.kernel_size)
     return shapes
 
 
@@ -26,7 +27,7 @@ def _bridge(config: ModelConfig) -> Shapes:
     if not config.has_bridge:
         return {}
     sizes = config.decoder_layers * config.hidden_size, config.encoder_layers * config.memory_size
-    return linear_shapes("bridge.h", *sizes) | linear_shapes("bridge.c", *sizes)
+    return _linear("bridge.h", *sizes) | _linear("bridge.c", *sizes)
 
 
 def _decoder(config: ModelConfig) -> Shapes:
@@ -34,5 +35,47 @@ def _decoder(config: ModelConfig) -> Shapes:
     shapes = {"embedding.weight": [tokens, config.embedding_size], "output_bias": [tokens]}
     if not config.tie_embeddings:
         shapes["output_weight"] = [tokens, config.feature_size]
-    shapes |= config.layout.shapes(config)
+    shapes |= _luong(config) if config.decoder == "luong" else _bahdanau(config)
     return {f"decoder.{name}": shape for name, shape in shapes.items()}
+
+
+def _bahdanau(config: ModelConfig) -> Shapes:
+    width, hidden, memory = config.embedding_size, config.hidden_size, config.memory_size
+    shapes = _cells(config, width + memory) | _linear("readout", width, hidden + memory + width)
+    return shapes | _additive_attention(config) if config.attention else shapes
+
+
+def _luong(config: ModelConfig) -> Shapes:
+    hidden, score = config.hidden_size, config.attention_score
+    shapes = _cells(config, config.embedding_size + (hidden if config.input_feeding else 0))
+    shapes |= _linear("readout", hidden, 2 * hidden, bias=score == "additive")
+    if score == "additive":
+        shapes |= _additive_attention(config)
+    elif score == "bilinear":
+        shapes |= _linear("attention.key", hidden, hidden, bias=False)
+    return shapes
+
+
+def _cells(config: ModelConfig, inputs: int) -> Shapes:
+    hidden, shapes = config.hidden_size, Shapes()
+    for i in range(config.decoder_layers):
+        shapes |= _lstm(f"cells.{i}", "", hidden if i else inputs, hidden)
+    return shapes
+
+
+def _additive_attention(config: ModelConfig) -> Shapes:
+    hidden = config.hidden_size
+    shapes = {"attention.query.weight": [hidden, hidden], "attention.v": [hidden]}
+    return shapes | _linear("attention.key", hidden, config.memory_size)
+
+
+def _linear(name: str, outputs: int, *inputs: int, bias: bool = True) -> Shapes:
+    shapes = {f"{name}.weight": [outputs, *inputs]}
+    if bias:
+        shapes[f"{name}.bias"] = [outputs]
+    return shapes
+
+
+def _lstm(prefix: str, suffix: str, inputs: int, size: int) -> Shapes:
+    shapes = {"weight_ih": [inputs], "weight_hh": [size], "bias_ih": [], "bias_hh": []}
+    return {f"{prefix}.{name}{suffix}": [4 * size, *rest] for name, rest in shapes.items()}

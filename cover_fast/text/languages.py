@@ -1,4 +1,4 @@
-"""What is particular to a source language, as rows of one table."""
+"""What is particular to a language, as rows of one table."""
 
 import re
 from typing import NamedTuple
@@ -6,21 +6,39 @@ from typing import NamedTuple
 _TITLES = "Mr Mrs Ms Dr Prof MR MRS DR"  # these are met in text of any language
 
 
+class NumberFormat(NamedTuple):
+    thousands: str
+    decimal: str
+
+
+_POINT, _COMMA, _SPACED = (
+    NumberFormat(",", "."),
+    NumberFormat(".", ","),
+    NumberFormat("\u00a0", ","),
+)
+
+
 class Language(NamedTuple):
-    """Each field but the first and the last lists words, with spaces between them.
+    """A field that lists words has spaces between them.
 
     Attributes:
         code: by ISO 639-1. The sentence splitter has its own rules under this name.
-        other_names: the codes of ISO 639-2 and 639-3, and the name in English.
+        other_names: the codes of ISO 639-2 and 639-3, and the name in English and in the language.
+        numbers: how it writes 12,500.5, if its writers agree.
         titles: abbreviations after which a word with a capital is a name.
         units: what counts as a unit after a number, beside the international symbols.
+        labels: after these words, 3.11 is a name or a time, as it is after a word with a capital.
+        quantifiers: after these words it is an amount, even if they have a capital.
         two_words: a pattern for what has an apostrophe and yet is two words, as "Tom's" is.
     """
 
     code: str
     other_names: str = ""
+    numbers: NumberFormat | None = None
     titles: str = ""
     units: str = ""
+    labels: str = ""
+    quantifiers: str = ""
     two_words: str = ""
 
     @property
@@ -33,57 +51,79 @@ class Language(NamedTuple):
 
 
 LANGUAGES = (
-    Language("am", "amh amharic"),
+    Language("am", "amh amharic", _POINT),
     Language("ar", "ara arb arabic"),
-    Language("bg", "bul bulgarian"),
-    Language("bn", "ben bengali"),
-    Language("ca", "cat catalan", titles="Sr Sra", two_words=r"[dlmnst]'.+"),
-    Language("cs", "ces cze czech"),
-    Language("da", "dan danish", titles="Hr Fr"),
-    Language("de", "deu ger german", titles="Hr Fr", units="Std Mio Mrd"),
-    Language("el", "ell gre greek"),
+    Language("bg", "bul bulgarian", _SPACED),
+    Language("bn", "ben bengali", _POINT),
+    Language("ca", "cat catalan", _COMMA, titles="Sr Sra", two_words=r"[dlmnst]'.+"),
+    Language("cs", "ces cze czech", _SPACED),
+    Language("da", "dan danish", _COMMA, titles="Hr Fr"),
+    Language("de", "deu ger german deutsch allemand", _COMMA, titles="Hr Fr", units="Std Mio Mrd"),
+    Language("el", "ell gre greek", _COMMA),
     Language(
         "en",
-        "eng english",
+        "eng english englisch anglais inglés",
+        _POINT,
         units="am pm AM PM hr hrs mins sec secs lb lbs oz gal qt tsp tbsp "
         "in. ft yd yds mi mph mpg kph",
+        labels="at chapter clause fig figure item no paragraph release rule section step table v "
+        "version versions",
+        quantifiers="a about add almost around by from in just nearly only over roughly some take "
+        "the under use with",
         two_words=r"(?!(?:he|here|how|it|let|she|that|there|what|when|where|who|why)'s).+'s",
     ),
-    Language("es", "spa spanish", titles="Sr Sra Srta Dra"),
+    Language("es", "spa spanish español spanisch", _COMMA, titles="Sr Sra Srta Dra"),
     Language("fa", "fas per pes persian"),
-    Language("fi", "fin finnish"),
-    Language("fr", "fra fre french", titles="M MM", two_words=r"(?:[cdjlmnst]|\w*qu)'.+"),
-    Language("gu", "guj gujarati"),
-    Language("he", "heb hebrew"),
-    Language("hi", "hin hindi"),
-    Language("hu", "hun hungarian"),
-    Language("hy", "hye arm armenian"),
-    Language("it", "ita italian", titles="Sig Dott", two_words=r"(?:[cd]|\w*l|un|quest)'.+"),
-    Language("ja", "jpn japanese"),
-    Language("kk", "kaz kazakh"),
-    Language("kn", "kan kannada"),
-    Language("ko", "kor korean"),
-    Language("ml", "mal malayalam"),
-    Language("mr", "mar marathi"),
-    Language("my", "mya bur burmese"),
-    Language("nl", "nld dut dutch", titles="Dhr Mevr"),
-    Language("no", "nor nob nno norwegian"),
-    Language("pa", "pan punjabi"),
-    Language("pl", "pol polish"),
-    Language("pt", "por portuguese", titles="Sr Sra Dra"),
-    Language("ro", "ron rum romanian"),
-    Language("ru", "rus russian"),
-    Language("sk", "slk slo slovak"),
-    Language("sv", "swe swedish"),
-    Language("ta", "tam tamil"),
-    Language("te", "tel telugu"),
-    Language("tr", "tur turkish", two_words=r".+'.+"),
-    Language("uk", "ukr ukrainian"),
-    Language("ur", "urd urdu"),
-    Language("zh", "zho chi cmn chinese"),
+    Language("fi", "fin finnish", _SPACED),
+    Language(
+        "fr",
+        "fra fre french français französisch",
+        _SPACED,
+        titles="M MM",
+        two_words=r"(?:[cdjlmnst]|\w*qu)'.+",
+    ),
+    Language("gu", "guj gujarati", _POINT),
+    Language("he", "heb hebrew", _POINT),
+    Language("hi", "hin hindi", _POINT),
+    Language("hu", "hun hungarian", _SPACED),
+    Language("hy", "hye arm armenian", _SPACED),
+    Language(
+        "it",
+        "ita italian italiano",
+        _COMMA,
+        titles="Sig Dott",
+        two_words=r"(?:[cd]|\w*l|un|quest)'.+",
+    ),
+    Language("ja", "jpn japanese", _POINT),
+    Language("kk", "kaz kazakh", _SPACED),
+    Language("kn", "kan kannada", _POINT),
+    Language("ko", "kor korean", _POINT),
+    Language("ml", "mal malayalam", _POINT),
+    Language("mr", "mar marathi", _POINT),
+    Language("my", "mya bur burmese", _POINT),
+    Language("nl", "nld dut dutch", _COMMA, titles="Dhr Mevr"),
+    Language("no", "nor nob nno norwegian", _SPACED),
+    Language("pa", "pan punjabi", _POINT),
+    Language("pl", "pol polish", _SPACED),
+    Language("pt", "por portuguese português", _COMMA, titles="Sr Sra Dra"),
+    Language("ro", "ron rum romanian", _COMMA),
+    Language("ru", "rus russian", _SPACED),
+    Language("sk", "slk slo slovak", _SPACED),
+    Language("sv", "swe swedish", _SPACED),
+    Language("ta", "tam tamil", _POINT),
+    Language("te", "tel telugu", _POINT),
+    Language("tr", "tur turkish", _COMMA, two_words=r".+'.+"),
+    Language("uk", "ukr ukrainian", _SPACED),
+    Language("ur", "urd urdu", _POINT),
+    Language("zh", "zho chi cmn chinese", _POINT),
 )
 
 _BY_NAME = {name: row for row in LANGUAGES for name in (row.code, *row.other_names.split())}
+# Regions that write numbers otherwise than the rest of their language.
+_REGIONS = {
+    **dict.fromkeys(("de-ch", "de-li", "it-ch"), NumberFormat("\u2019", ".")),
+    **dict.fromkeys(("es-419", "es-mx", "es-pe", "es-us"), _POINT),
+}
 
 
 def language_named(name: str) -> Language:
@@ -91,8 +131,9 @@ def language_named(name: str) -> Language:
 
     A language that the table lacks gets a row with nothing but its code.
     """
-    code = re.split("[^a-z]", name.strip().lower())[0]
-    return _BY_NAME.get(code) or Language(code)
+    code, *others = re.split(r"[\W_]", name.strip().lower())
+    row = _BY_NAME.get(code) or Language(code)
+    return row._replace(numbers=_REGIONS.get("-".join([row.code, *others[:1]]), row.numbers))
 
 
 def in_capitals(text: str) -> str:

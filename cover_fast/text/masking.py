@@ -1,5 +1,6 @@
 """From text to its spans, and from spans to placeholders. Training and translating share this."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
@@ -14,6 +15,7 @@ from cover_fast.text.tokenizer import SPACE_MARK, BaseTokenizer
 
 Finder = Callable[[str, int, int], Iterator[Span]]
 
+_SPACES = re.compile(r"[ \u00a0\u2009\u202f]+")
 _ROOM = {kind: len(kind) for kind in Kind}
 _LEAST_ROOM = min(_ROOM.values())
 
@@ -173,20 +175,17 @@ def _merged(text: str, spans: list[Span]) -> list[Span]:
 
 
 def _are_one(text: str, first: Span, second: Span) -> bool:
-    """Spans with no space between them are; so are names or marks in a row, and the parts of a
-    phone number."""
+    """Spans that touch are; so are names or marks in a row, and groups of digits."""
     if any(x.pair or x.starts_sentence or x.kind is Kind.TERM for x in (first, second)):
         return False
     gap = text[first.end : second.start]
     if gap in (":", "-", ".", ","):
         return Kind.MARK not in (first.kind, second.kind)
-    if (
-        gap == " "
-        and first.kind is second.kind
-        and not keeps_order(text[second.start : second.end])
-    ):
-        return first.kind is not Kind.NUMBER or text[first.start] in "+0"
-    return not gap
+    if first.kind is not second.kind or keeps_order(text[second.start : second.end]):
+        return not gap
+    if first.kind is Kind.NUMBER and _SPACES.fullmatch(gap):
+        return text[first.end - 1].isdecimal() or text[first.start] in "+0"
+    return gap in ("", " ")
 
 
 def _filler(plain: PlainText, start: int, end: int, span: Span) -> Filler:

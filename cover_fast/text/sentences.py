@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 
-from cover_fast.processes import uninterrupted
+from cover_fast.system.processes import uninterrupted
 from cover_fast.text.languages import Language
 from cover_fast.text.placeholders import Kind
 from cover_fast.text.spans import Span

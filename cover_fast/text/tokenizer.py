@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import sentencepiece
 
 from cover_fast.config import END, PAD, START, UNKNOWN
-from cover_fast.processes import uninterrupted
+from cover_fast.system.processes import uninterrupted
 from cover_fast.text.characters import LAYOUT, composed, replaced
 from cover_fast.text.placeholders import PLACEHOLDERS
 

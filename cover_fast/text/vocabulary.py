@@ -10,7 +10,7 @@ from typing import Self
 import sentencepiece
 
 from cover_fast.config import END, PAD, UNKNOWN
-from cover_fast.processes import uninterrupted
+from cover_fast.system.processes import uninterrupted
 from cover_fast.text.tokenizer import SPACE_MARK, STAND_IN, BaseTokenizer, clean
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from cover_fast.config import ModelConfig
 from cover_fast.store import check_version
 from cover_fast.store.arrays import verify_tensors, write_tensors
+from cover_fast.system.files import refuse_lfs_pointer
 from cover_fast.training.config import TrainingConfig
 
 FORMAT_VERSION = 2
@@ -56,6 +57,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        refuse_lfs_pointer(path)
         try:
             with safe_open(path, framework="pt") as file:
                 stored = json.loads((file.metadata() or {}).get("cover_fast", "{}"))

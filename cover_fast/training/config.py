@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from cover_fast.config import ACTIVATIONS, PRESETS, ModelConfig
 from cover_fast.corpus.lines import DEFAULT_ENCODING
-from cover_fast.files import StrPath
+from cover_fast.system.files import StrPath
 from cover_fast.text.tokenizer import KINDS
 
 METRICS = "bleu", "chrf", "accuracy", "loss"
@@ -89,6 +89,12 @@ class TrainingConfig:
         str,
         None,
         "A code such as de, for splitting sentences; by default from the corpus, or en.",
+        may_change=True,
+    )
+    target_language: str | None = _setting(
+        str,
+        None,
+        "A code such as de, for writing numbers with --protect; by default from the corpus.",
         may_change=True,
     )
 

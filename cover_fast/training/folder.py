@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cover_fast import store
-from cover_fast.files import PARTIAL, StrPath, remove
+from cover_fast.system.files import PARTIAL, StrPath, remove
 from cover_fast.training.checkpoint import Checkpoint
 from cover_fast.training.config import TrainingConfig
 

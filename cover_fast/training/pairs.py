@@ -15,7 +15,7 @@ from torch import Tensor
 
 from cover_fast.config import END, PAD, ModelConfig
 from cover_fast.corpus.pairs import Corpus, Pair
-from cover_fast.files import replacing
+from cover_fast.system.files import replacing
 from cover_fast.text.tokenizer import Tokenizer, Tokenizers, clean
 
 # Tokenizers learn little from more, and sentencepiece holds them all in memory.

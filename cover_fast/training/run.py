@@ -13,9 +13,8 @@ from cover_fast import store
 from cover_fast.config import ModelConfig
 from cover_fast.corpus.pairs import Corpus
 from cover_fast.model.seq2seq import Seq2Seq
-from cover_fast.settings import Settings
-from cover_fast.store.shortlist import Shortlist
-from cover_fast.store.sides import checksums_of
+from cover_fast.store.folder import checksums_of
+from cover_fast.store.settings import Settings
 from cover_fast.text.languages import Language, language_named
 from cover_fast.training.augmentation import augmented
 from cover_fast.training.checkpoint import Checkpoint, Validation, restore
@@ -23,6 +22,7 @@ from cover_fast.training.config import TrainingConfig
 from cover_fast.training.denormals import flushing_denormals
 from cover_fast.training.dictionary import known_words
 from cover_fast.training.distributed import World, join_world
+from cover_fast.training.fine_tuning import add_what_was_learned, inherit_shortlist
 from cover_fast.training.folder import RunFolder, identity_of
 from cover_fast.training.learner import Learner
 from cover_fast.training.lexicon import build_shortlist
@@ -74,8 +74,11 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
                 tokenized = TokenizedCorpus(corpus, tokenizers, config.max_length)
                 Pairs.write(augmented(tokenized, _language(folder), config.seed), folder.corpus)
                 reporter.say(str(tokenized))
-            if not state.step:
-                store.save_shortlist(_shortlist(config, folder, state.model), folder.path)
+            if not state.step and config.init_from is not None:
+                inherit_shortlist(Path(config.init_from), folder, state.model)
+            elif not state.step:
+                shortlist = build_shortlist(Pairs.open(folder.corpus), state.model)
+                store.save_shortlist(shortlist, folder.path)
             return state
 
         state = world.from_main(prepare)
@@ -101,6 +104,8 @@ def train(config: TrainingConfig, *, quiet: bool = False) -> Validation | None:
         if world.is_main:
             stack.enter_context(reporter.training(folder.curves, state.step))
         reason = loop.run(deadline, signals)
+        if world.is_main and config.init_from is not None and state.best and state.best.step:
+            add_what_was_learned(Path(config.init_from), folder, corpus)
         message = f"{reason} at step {state.step} of {loop.total}"
         if state.best is not None:
             message += f"; {folder.path} holds the model of step {state.best.step}"
@@ -117,12 +122,12 @@ def _begin(config: TrainingConfig, corpus: Corpus, folder: RunFolder) -> ModelCo
         language = language_named(source_language(config, corpus))
         text = masked_sample(sample, language) if config.protect else sample
         tokenizers = train_tokenizers(text, config.tokenizer_kinds(), model, config.protect)
+        if config.protect:
+            tokenizers.source.words = known_words(sample)
     else:
         model = store.load_config(config.init_from)
         model = model if config.dropout is None else replace(model, dropout=config.dropout)
         tokenizers = store.load_tokenizers(Path(config.init_from), model)
-    if tokenizers.source.placeholders:
-        tokenizers.source.words |= known_words(sample_pairs(corpus))
     store.save_tokenizers(tokenizers, folder.path)
     source, target = map(len, tokenizers)
     return replace(model, source_vocab_size=source, target_vocab_size=target)
@@ -145,18 +150,6 @@ def _record_settings(
 
 def _language(folder: RunFolder) -> Language:
     return language_named(store.load_settings(folder.path).text.language)
-
-
-def _shortlist(config: TrainingConfig, folder: RunFolder, model: ModelConfig) -> Shortlist:
-    """A fine-tuned model keeps its parent's candidates too, of which a small corpus has few."""
-    own = build_shortlist(Pairs.open(folder.corpus), model)
-    if config.init_from is None or not Path(config.init_from, store.SHORTLIST).exists():
-        return own
-    parent = store.load_shortlist(Path(config.init_from), model)
-    return Shortlist(
-        torch.cat([parent.frequent, own.frequent]).unique(),
-        torch.cat([parent.translations, own.translations], dim=1),
-    )
 
 
 def _learner(

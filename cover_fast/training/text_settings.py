@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cover_fast.corpus.pairs import Corpus
-from cover_fast.settings import Settings, TextSettings
+from cover_fast.store.settings import Settings, TextSettings
 from cover_fast.text.languages import Language, language_named
 from cover_fast.text.sentences import sentence_ends
 from cover_fast.training.config import TrainingConfig
@@ -30,6 +30,7 @@ def text_settings(config: TrainingConfig, corpus: Corpus) -> TextSettings:
     return TextSettings(
         split_sentences=splits,
         language=language,
+        target_language=_target_language(config, corpus),
         max_characters=max(lengths[len(lengths) * 999 // 1000], _MIN_CHARACTERS),
     )
 
@@ -38,16 +39,35 @@ def with_flags(settings: Settings, config: TrainingConfig) -> Settings:
     text = settings.text
     if config.split_sentences is not None:
         text = replace(text, split_sentences=config.split_sentences)
-    return replace(settings, text=replace(text, language=config.source_language or text.language))
+    text = replace(
+        text,
+        language=config.source_language or text.language,
+        target_language=config.target_language or text.target_language,
+    )
+    return replace(settings, text=text)
 
 
 def source_language(config: TrainingConfig, corpus: Corpus) -> str:
-    """From the flag, the name of the source's column, or a file name such as `train.de.gz`."""
-    if config.source_language:
-        return config.source_language
-    endings = Path(corpus.paths[0]).name.split(".")[1:] if len(corpus.paths) == 2 else []
-    codes = (language_named(name).code for name in [corpus.direction, *reversed(endings)])
-    return next((code for code in codes if len(code) == 2 and code not in _NO_LANGUAGES), "en")
+    return config.source_language or _named_language(corpus, 0) or "en"
+
+
+def _target_language(config: TrainingConfig, corpus: Corpus) -> str | None:
+    """Numbers must not be converted from a source's language that was only assumed."""
+    knows_source = config.source_language or _named_language(corpus, 0)
+    return config.target_language or (_named_language(corpus, 1) if knows_source else None)
+
+
+def _named_language(corpus: Corpus, side: int) -> str | None:
+    """From the name of the side's column, or from a file name such as `train.de.gz`."""
+    if len(corpus.paths) == 2:
+        names = Path(corpus.paths[side]).name.split(".")[:0:-1]
+    else:
+        names = corpus.direction.split(" to ")[side:][:1]
+    for name in names:
+        language = language_named(name)
+        if len(language.code) == 2 and language.code not in _NO_LANGUAGES:
+            return language.code if language == language_named(language.code) else name
+    return None
 
 
 def _are_sentences(sources: list[str], language: Language) -> bool:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 import torch
-from sacrebleu import BLEU, CHRF
+from sacrebleu import CHRF
 
 from cover_fast.decoding.engine import Engine
+from cover_fast.evaluation.bleu import bleu_against, tokenizer_for
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.text.tokenizer import Tokenizers, clean
 from cover_fast.training.batches import Batches
@@ -20,7 +21,7 @@ class Validator:
         self._batches = Batches(self._pairs.lengths, tokens, per_step=1, seed=0).of_epoch(0)
         self._sources = [source for _, source, _ in encoded]
         self._references = [clean(pair[1]) for pair, _, _ in encoded]
-        self._bleu = BLEU(references=[self._references], force=True)
+        self._bleu = bleu_against([self._references], tokenizer_for(self._references))
         self._chrf = CHRF(references=[self._references])
 
     @torch.no_grad()

@@ -1,24 +1,29 @@
 """Which of a line's segments a typed prefix has finished, and what it has begun of the next.
 
-A dot in the prefix may end a sentence, or an abbreviation such as the "3." of "am 3. Mai". A folder
-does not name its target language, and a list of abbreviations is never complete. So the model
-judges each such place: which reading of the words around it does it find likelier?
+A prefix has finished a segment once it holds what can only come later: the markup that follows the
+segment, or a span of a later one. Short of that, a dot may end a sentence, or an abbreviation such
+as the "3." of "am 3. Mai". A list of abbreviations is never complete, so the model judges each such
+place: which reading of the words around it does it find likelier?
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cover_fast.decoding.engine import Engine
 from cover_fast.decoding.options import Request
 from cover_fast.text.characters import normalized
+from cover_fast.text.locating import Sought, locate
+from cover_fast.text.placeholders import Kind
 from cover_fast.translation.queries import Query, TargetTokens
 from cover_fast.translation.segments import Outline
 
-_POSSIBLE_END = re.compile(r"""[.!?…।؟][^\w\s]*+(?:</\w+>)*+(?=\s|<\w)|[。！？]|(?=\r?\n)""")  # noqa: RUF001
+_POSSIBLE_END = re.compile(r"""[.!?…।؟][^\w\s<]*+(?:</\w+>)*+(?=\s|<\w)|[。！？]|(?=\r?\n)""")  # noqa: RUF001
 _FIRST_WORDS = re.compile(r"(?:\s*+\S++){1,3}")
+_PIECE = re.compile(r"<[^<>]*+>|[^\s<]++|<")  # of a gap
 _MAX_JUDGED_ENDS = 8  # in one segment; the last of them is taken to be its end
+_SEGMENTS_AHEAD = 3  # whose spans are looked for
 
 
 class Begun(NamedTuple):
@@ -34,39 +39,44 @@ class PrefixReader:
     target: TargetTokens
 
     def __call__(self, outline: Outline, queries: list[Query], prefix: str) -> Begun:
-        typed = normalized(prefix)
-        if not queries:
-            whole = outline.gaps[0] if outline.gaps[0].startswith(typed) else typed
-            return Begun(Outline.copying(whole, outline.plain), [])
-        head, done = "", 0
-        while True:
+        typed, head = normalized(prefix), ""
+        for done, query in enumerate(queries):
             gap, typed = _past_gap(outline.gaps[done], typed)
             head += gap
-            end = self._end_of_first(queries[done : done + 2], typed)
+            later = queries[done + 1 : done + 1 + _SEGMENTS_AHEAD]
+            end = self._end_of(query, outline.gaps[done + 1], later, typed)
             if end is None:
-                break
-            head, typed = head + typed[:end], typed[end:]
-            done += 1
-        first = self.target.with_typed(queries[done], typed) if typed else queries[done]
-        left = Outline(outline.plain, outline.segments[done:], [head, *outline.gaps[done + 1 :]])
-        return Begun(left, [first, *queries[done + 1 :]])
+                first = self.target.with_typed(query, typed) if typed else query
+                gaps = [head, *outline.gaps[done + 1 :]]
+                left = Outline(outline.plain, outline.segments[done:], gaps)
+                return Begun(left, [first, *queries[done + 1 :]])
+            head += _with_missing_spans(query, typed[:end])
+            typed = typed[end:]
+        return Begun(Outline.copying(head + _completed(outline.gaps[-1], typed), outline.plain), [])
 
-    def _end_of_first(self, queries: Sequence[Query], typed: str) -> int | None:
-        """Where `typed` passes from the first query's translation to the second's, if it does."""
-        if len(queries) < 2:
+    def _end_of(self, query: Query, gap: str, later: Sequence[Query], typed: str) -> int | None:
+        """Where `typed` passes from the query's translation to what follows, if it does."""
+        gap_start, span_start = _starts_of_later(query, gap, later, typed)
+        if gap_start is not None:
+            return len(typed[:gap_start].rstrip())
+        if not later:
             return None
-        current, following = queries
-        for count, end in enumerate(_possible_ends(typed, following), start=1):
+        ends = [match.end() for match in _POSSIBLE_END.finditer(typed) if match.end()]
+        if span_start is not None and later[0].segment.continues:  # it was cut for its many spans
+            ends = sorted([*ends, len(typed[:span_start].rstrip())])
+        before_span = [end for end in ends if span_start is not None and end <= span_start]
+        for count, end in enumerate(ends, start=1):
             words = _FIRST_WORDS.match(typed, end)
             if words is None:
                 return None
-            if count == _MAX_JUDGED_ENDS or typed.startswith(("\n", "\r\n"), end):
+            is_last = count == _MAX_JUDGED_ENDS or [end] == before_span[-1:]
+            if is_last or typed.startswith(("\n", "\r\n"), end):
                 return end
             # With the space after them, if one shows that the last of these words is finished.
             begun = typed[: words.end() + 1]
-            ending = self._log_prob_of_whole(current, typed[:end])
-            ending += self._log_prob_of_start(following, begun[end:].lstrip())
-            if ending > self._log_prob_of_start(current, begun):
+            ending = self._log_prob_of_whole(query, typed[:end])
+            ending += self._log_prob_of_start(later[0], begun[end:].lstrip())
+            if ending > self._log_prob_of_start(query, begun):
                 return end
         return None
 
@@ -86,26 +96,66 @@ class PrefixReader:
         return max(log_probs)
 
 
-def _possible_ends(typed: str, following: Query) -> Iterator[int]:
-    """After a full stop; and if a sentence was cut for its many spans, before the next one."""
-    ends = {match.end() for match in _POSSIBLE_END.finditer(typed)}
-    if following.segment.continues:
-        for filler in list(following.segment.masked.fillers.values())[:1]:
-            ends.update(x.start() for x in re.finditer(rf"\s?{re.escape(filler.text)}", typed))
-    return iter(sorted(ends - {0}))
+def _spans_of(query: Query) -> list[Sought]:
+    return [Sought(x.text, x.kind) for x in query.segment.masked.fillers.values()]
+
+
+def _pieces_of(gap: str) -> list[Sought]:
+    return [Sought(x, Kind.NUMBER if x[0].isdecimal() else Kind.MARK) for x in _PIECE.findall(gap)]
+
+
+def _starts_of_later(
+    query: Query, gap: str, later: Sequence[Query], typed: str
+) -> tuple[int | None, int | None]:
+    """Where `typed` reaches the gap after the query, and the first span of a later query."""
+    for own in filter(None, locate(_spans_of(query), typed, is_typed=True)):
+        typed = typed[: own.start] + "\0" * (own.end - own.start) + typed[own.end :]
+    piece = _pieces_of(gap)[:1]
+    found = locate([*piece, *(span for x in later for span in _spans_of(x))], typed, is_typed=True)
+    gap_start = found[0].start if piece and found[0] else None
+    # The first letters of a name may as well be those of a word.
+    starts = [x.start for x in found[len(piece) :] if x and not typed[x.start :].isalpha()]
+    return gap_start, min(starts, default=None)
+
+
+def _with_missing_spans(query: Query, finished: str) -> str:
+    spans = _spans_of(query)
+    found = locate(spans, finished, is_typed=True)
+    missing = [span.text for span, place in zip(spans, found, strict=True) if place is None]
+    return " ".join([finished, *missing])
 
 
 def _past_gap(gap: str, typed: str) -> tuple[str, str]:
-    """The text before a segment, as it was typed if it was, and what is typed after it.
+    """The text before a segment, as far as it was typed and then as it is, and what is typed after.
 
-    The gap may hold more than spaces, such as the number of an item in a list.
+    The gap may hold more than spaces, such as tags or the number of an item in a list.
     """
-    copied, rest = gap.strip(), typed.lstrip()
-    spaces = typed[: len(typed) - len(rest)]
-    if copied and not rest.startswith(copied):
-        is_begun = copied.startswith(rest.rstrip())
-        return spaces + gap.lstrip() if spaces else gap, "" if is_begun else rest
-    after = rest.removeprefix(copied).lstrip()
-    if copied and not after:
-        return spaces + gap.lstrip(), ""
-    return typed[: len(typed) - len(after)], after
+    place = 0
+    for piece in _PIECE.finditer(gap):
+        rest = typed[place:].lstrip()
+        start = len(typed) - len(rest)
+        if not rest.startswith(piece[0]):
+            spaces = typed[place:start] or gap[len(gap[: piece.start()].rstrip()) : piece.start()]
+            is_begun = piece[0].startswith(rest) or gap.startswith(rest, piece.start())
+            return typed[:place] + spaces + gap[piece.start() :], "" if is_begun else rest
+        place = start + len(piece[0])
+    rest = typed[place:].lstrip()
+    if place and place == len(typed):
+        return typed + gap[len(gap.rstrip()) :], ""
+    return typed[: len(typed) - len(rest)], rest
+
+
+def _completed(gap: str, typed: str) -> str:
+    """`typed`, and after it whatever it lacks of a line's last gap."""
+    if gap.startswith(typed):
+        return gap
+    found = locate(_pieces_of(gap), typed, is_typed=True)
+    for place in found:
+        if place and place.end == len(typed):
+            typed = typed[: place.start] + place.text
+            break
+    for piece, place in zip(_PIECE.finditer(gap), found, strict=True):
+        if place is None:
+            touches = piece.start() > 0 and not gap[piece.start() - 1].isspace()
+            typed += piece[0] if touches or typed[-1].isspace() else f" {piece[0]}"
+    return typed

@@ -6,10 +6,11 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from cover_fast.settings import TextSettings
+from cover_fast.store.settings import TextSettings
 from cover_fast.text.glossary import Glossary
 from cover_fast.text.languages import language_named
 from cover_fast.text.masking import Masker
+from cover_fast.text.numbers import number_writer
 from cover_fast.text.sentences import sentence_ends
 from cover_fast.text.tokenizer import Tokenizers
 from cover_fast.translation.options import TranslationOptions
@@ -37,6 +38,8 @@ class LineReader:
     ) -> None:
         self._tokenizers, self._settings, self._read_prefix = tokenizers, settings, read_prefix
         self._language = language_named(settings.language)
+        target_language = language_named(settings.target_language or "")
+        self._write_numbers = number_writer(self._language, target_language)
         source = tokenizers.source
         self._masker = Masker.of(source, self._language) if source.placeholders else None
         self._has_warned = False
@@ -96,6 +99,7 @@ class LineReader:
             masker=self._masker,
             glossary=glossary,
             language=self._language,
+            write_numbers=self._write_numbers,
             splits=splits,
             max_characters=self._settings.max_characters if splits else None,
             trims=self._masker is not None,

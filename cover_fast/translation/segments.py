@@ -13,6 +13,7 @@ from cover_fast.text.glossary import Glossary
 from cover_fast.text.languages import Language
 from cover_fast.text.masking import Masked, Masker, mask, reach
 from cover_fast.text.names import with_titles_joined
+from cover_fast.text.numbers import NumberWriter
 from cover_fast.text.placeholders import PLACEHOLDERS, Kind
 from cover_fast.text.sentences import line_ends, sentence_ends
 from cover_fast.text.spans import Span
@@ -72,6 +73,7 @@ class Segmenter:
     masker: Masker | None
     glossary: Glossary | None
     language: Language
+    write_numbers: NumberWriter | None
     splits: bool
     max_characters: int | None
     trims: bool
@@ -91,6 +93,8 @@ class Segmenter:
             spans = with_titles_joined(text, spans, ends)
         else:
             ends = line_ends(text, spans)
+        if spans and self.write_numbers:
+            spans = self.write_numbers(plain, spans)
         if not ends and not spans and self._is_one_segment(text):
             whole = self._segment(plain, 0, len(text), spans, continues=False)
             if whole is not None:
@@ -135,7 +139,11 @@ class Segmenter:
     def _trimmed(self, text: str, start: int, end: int, spans: list[Span]) -> tuple[int, int]:
         if self.trims:
             return trimmed(text, start, end, _within(spans, start, end))
-        return stripped(text, start, end)
+        start, end = stripped(text, start, end)
+        for span in _within(spans, start, end, most=1):
+            if span.starts_sentence and span.start == start > 0:  # it parts two segments
+                return stripped(text, span.end, end)
+        return start, end
 
     def _cut(self, text: str, start: int, end: int, spans: list[Span]) -> int:
         """How far a segment can reach: not into a span, and not past its last placeholder."""
@@ -190,7 +198,7 @@ def _best_cut(text: str, start: int, end: int, most: int) -> int:
 
 
 def _copied(plain: PlainText, start: int, end: int, spans: list[Span]) -> str:
-    """The range as it was typed, but for a glossary's terms."""
+    """The range as it was typed, but for spans that have a translation."""
     if start == end:
         return ""
     parts: list[str] = []

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from cover_fast import store
 from cover_fast.decoding.engine import Engine
 from cover_fast.decoding.options import SearchOptions
-from cover_fast.files import StrPath
-from cover_fast.processes import uninterrupted
-from cover_fast.settings import TextSettings
+from cover_fast.store.settings import TextSettings
+from cover_fast.system.files import StrPath
+from cover_fast.system.processes import uninterrupted
 from cover_fast.text.glossary import Glossary
 from cover_fast.text.tokenizer import Tokenizers
 from cover_fast.translation.options import TranslationOptions, checked_prefixes, checked_texts

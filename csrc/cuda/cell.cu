@@ -43,7 +43,7 @@ __device__ inline void write_copy(NarrowCopy copy, const Write& write) {
 
 template <class T>
 __global__ void forward(int64_t size, T* sums, const T* previous_c, T* h, T* c,
-                        NarrowCopy narrow_h) {
+                        NarrowCopy reduced_h) {
   const Cell cell = cell_in_grid(size);
   if (cell.column >= size) return;
   const int64_t at = cell.row * size + cell.column;
@@ -53,12 +53,12 @@ __global__ void forward(int64_t size, T* sums, const T* previous_c, T* h, T* c,
   const float result = gate.output * tanhf(state);
   store(c, at, state);
   store(h, at, result);
-  write_copy(narrow_h, [&](auto* copy) { store(copy, at, result); });
+  write_copy(reduced_h, [&](auto* copy) { store(copy, at, result); });
 }
 
 template <class T>
 __global__ void backward(int64_t size, const T* gates, const T* previous_c, const T* c,
-                         const T* grad_h, T* grad_c, T* grad_sums, NarrowCopy narrow_grad_sums) {
+                         const T* grad_h, T* grad_c, T* grad_sums, NarrowCopy reduced_grad_sums) {
   const Cell cell = cell_in_grid(size);
   if (cell.column >= size) return;
   const int64_t at = cell.row * size + cell.column;
@@ -69,7 +69,7 @@ __global__ void backward(int64_t size, const T* gates, const T* previous_c, cons
       to_c * candidate * input * (1 - input), to_c * load(previous_c, at) * forget * (1 - forget),
       to_c * input * (1 - candidate * candidate), to_h * tanh_c * output * (1 - output)};
   to_sums.write(grad_sums, cell, size);
-  write_copy(narrow_grad_sums, [&](auto* copy) { to_sums.write(copy, cell, size); });
+  write_copy(reduced_grad_sums, [&](auto* copy) { to_sums.write(copy, cell, size); });
   store(grad_c, at, to_c * forget);
 }
 
@@ -78,14 +78,14 @@ __global__ void backward(int64_t size, const T* gates, const T* previous_c, cons
 void cell_forward(Queue queue, const CellForward& in) {
   with_dtype(queue, [&](auto t) {
     launch(queue, forward<decltype(t)>, blocks_for_cells(in.rows, in.size), in.size, in.gates,
-           in.previous_c, in.h, in.c, in.narrow_h);
+           in.previous_c, in.h, in.c, in.reduced_h);
   });
 }
 
 void cell_backward(Queue queue, const CellBackward& in) {
   with_dtype(queue, [&](auto t) {
     launch(queue, backward<decltype(t)>, blocks_for_cells(in.rows, in.size), in.size, in.gates,
-           in.previous_c, in.c, in.grad_h, in.grad_c, in.grad_gates, in.narrow_grad_gates);
+           in.previous_c, in.c, in.grad_h, in.grad_c, in.grad_gates, in.reduced_grad_gates);
   });
 }
 

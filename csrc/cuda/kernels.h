@@ -73,7 +73,7 @@ struct CellForward {
   const void* previous_c;
   void* h;
   void* c;
-  NarrowCopy narrow_h;
+  NarrowCopy reduced_h;
 };
 
 struct CellBackward {
@@ -84,7 +84,7 @@ struct CellBackward {
   const void* grad_h;
   void* grad_c;      // that of c in, that of previous_c out
   void* grad_gates;  // of the sums
-  NarrowCopy narrow_grad_gates;
+  NarrowCopy reduced_grad_gates;
 };
 
 void cell_forward(Queue, const CellForward&);

@@ -50,22 +50,22 @@ class Scope : public Placement {
     return floats().checked("a matrix product", sums, {rows, columns});
   }
 
-  Tensor narrowed(const Tensor& x) const {
+  Tensor downcast(const Tensor& x) const {
     return x.scalar_type() == dtype ? x : stable::to(x, dtype);
   }
 
   Tensor sum_of_rows(const Tensor& x) const {
     const int64_t first = 0;
-    return narrowed(stable::sum(x, Shape(&first, 1)));
+    return downcast(stable::sum(x, Shape(&first, 1)));
   }
 
-  NarrowCopy narrow_copy(const char* name, const std::optional<Tensor>& x, Shape shape) const {
+  NarrowCopy reduced_copy(const char* name, const std::optional<Tensor>& x, Shape shape) const {
     if (!x) return {};
-    const ScalarType narrow = x->scalar_type();
-    if (narrow != ScalarType::Half && narrow != ScalarType::BFloat16) {
-      refuse(name, " must be float16 or bfloat16, got ", narrow);
+    const ScalarType reduced = x->scalar_type();
+    if (reduced != ScalarType::Half && reduced != ScalarType::BFloat16) {
+      refuse(name, " must be float16 or bfloat16, got ", reduced);
     }
-    return {dtype_of(name, *x), with(narrow).writable<void>(name, *x, shape)};
+    return {dtype_of(name, *x), with(reduced).writable<void>(name, *x, shape)};
   }
 
   const Queue queue;
@@ -139,7 +139,7 @@ std::tuple<Tensor, Tensor, Tensor> conv_layer_backward(const Tensor& any_grad_y,
   const Tensor grad_x = on.empty(x.sizes());
   scatter_windows(on.queue, conv.shape(), input<void>(grad_y), input<float>(grad_windows),
                   output<void>(grad_x));
-  return {grad_x, stable::view(on.narrowed(grad_matrix), weight.sizes()),
+  return {grad_x, stable::view(on.downcast(grad_matrix), weight.sizes()),
           on.sum_of_rows(grad_sums)};
 }
 
@@ -170,7 +170,7 @@ Tensor additive_scores(const Tensor& query, const Tensor& keys, const Tensor& v)
   const ScoreArguments args(on, query, keys, v);
   const Tensor scores = on.floats().empty({args.batch, args.queries, args.steps});
   scores_forward(on.queue, pointers(args, scores));
-  return on.narrowed(scores);
+  return on.downcast(scores);
 }
 
 std::tuple<Tensor, Tensor, Tensor> additive_scores_backward(const Tensor& any_grad_scores,
@@ -185,7 +185,7 @@ std::tuple<Tensor, Tensor, Tensor> additive_scores_backward(const Tensor& any_gr
   const Tensor v_shares = on.floats().empty({args.batch, args.width});
   scores_backward(on.queue, pointers(args, grad_scores), output<float>(grad_query),
                   output<void>(grad_keys), output<float>(v_shares));
-  return {on.narrowed(grad_query), grad_keys, on.sum_of_rows(v_shares)};
+  return {on.downcast(grad_query), grad_keys, on.sum_of_rows(v_shares)};
 }
 
 std::tuple<Tensor, Tensor> additive_attention(const Tensor& query, const Tensor& keys,
@@ -216,7 +216,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
     attention_backward(on.queue, pointers(args, scores), input<void>(weights),
                        {input<void>(grad_context), input<void>(grad_weights),
                         output<float>(grad_query), grad_keys, grad_values, v_shares});
-    return on.narrowed(grad_query);
+    return on.downcast(grad_query);
   };
   if (query_only)
     return {run(nullptr, nullptr, nullptr), on.empty({0}), on.empty({0}), on.empty({0})};
@@ -228,7 +228,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> additive_attention_backward(
 }
 
 void lstm_cell(const Tensor& gates, const Tensor& any_previous_c, const Tensor& h, const Tensor& c,
-               const std::optional<Tensor>& narrow_h) {
+               const std::optional<Tensor>& reduced_h) {
   const Scope on("gates", gates);
   check_dimensions("c", c, 2);
   const int64_t rows = c.size(0), size = c.size(1);
@@ -236,12 +236,12 @@ void lstm_cell(const Tensor& gates, const Tensor& any_previous_c, const Tensor& 
   cell_forward(on.queue, {rows, size, on.writable<void>("gates", gates, {rows, 4 * size}),
                           input<void>(previous_c), on.writable<void>("h", h, c.sizes()),
                           on.writable<void>("c", c, c.sizes()),
-                          on.narrow_copy("narrow_h", narrow_h, c.sizes())});
+                          on.reduced_copy("reduced_h", reduced_h, c.sizes())});
 }
 
 void lstm_cell_backward(const Tensor& any_gates, const Tensor& any_previous_c, const Tensor& any_c,
                         const Tensor& any_grad_h, const Tensor& grad_c, const Tensor& grad_gates,
-                        const std::optional<Tensor>& narrow_grad_gates) {
+                        const std::optional<Tensor>& reduced_grad_gates) {
   const Scope on("gates", any_gates);
   check_dimensions("c", any_c, 2);
   const int64_t rows = any_c.size(0), size = any_c.size(1);
@@ -249,10 +249,11 @@ void lstm_cell_backward(const Tensor& any_gates, const Tensor& any_previous_c, c
   const Tensor previous_c = on.checked("previous_c", any_previous_c, {rows, size});
   const Tensor c = on.checked("c", any_c, {rows, size});
   const Tensor grad_h = on.checked("grad_h", any_grad_h, {rows, size});
-  cell_backward(on.queue, {rows, size, input<void>(gates), input<void>(previous_c), input<void>(c),
-                           input<void>(grad_h), on.writable<void>("grad_c", grad_c, {rows, size}),
-                           on.writable<void>("grad_gates", grad_gates, gates.sizes()),
-                           on.narrow_copy("narrow_grad_gates", narrow_grad_gates, gates.sizes())});
+  cell_backward(on.queue,
+                {rows, size, input<void>(gates), input<void>(previous_c), input<void>(c),
+                 input<void>(grad_h), on.writable<void>("grad_c", grad_c, {rows, size}),
+                 on.writable<void>("grad_gates", grad_gates, gates.sizes()),
+                 on.reduced_copy("reduced_grad_gates", reduced_grad_gates, gates.sizes())});
 }
 
 void advance_beams_op(const Tensor& any_logits, const Tensor& any_barred, const Tensor& any_ids,
@@ -314,10 +315,10 @@ STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cuda, m) {
   for (const char* schema : kSharedSchemas) m.def(schema);
   m.def(
       "lstm_cell(Tensor(a!) gates, Tensor previous_c, Tensor(b!) h, Tensor(c!) c, "
-      "Tensor(d!)? narrow_h=None) -> ()");
+      "Tensor(d!)? reduced_h=None) -> ()");
   m.def(
       "lstm_cell_backward(Tensor gates, Tensor previous_c, Tensor c, Tensor grad_h, "
-      "Tensor(a!) grad_c, Tensor(b!) grad_gates, Tensor(c!)? narrow_grad_gates=None) -> ()");
+      "Tensor(a!) grad_c, Tensor(b!) grad_gates, Tensor(c!)? reduced_grad_gates=None) -> ()");
   m.def(
       "advance_beams(Tensor logits, Tensor barred, Tensor ids, int end, Tensor limits, "
       "Tensor margin, Tensor(a!) free, Tensor(b!) steps, Tensor(c!) best, Tensor(d!) totals, "

@@ -16,16 +16,16 @@ struct BahdanauWeights : DecoderWeights {
   BahdanauWeights(const Config& c, const Weights& weights, const Affine& embeddings,
                   Arithmetic arithmetic)
       : config(c), arithmetic(arithmetic), lstm(c, weights, arithmetic) {
-    const Products& products = arithmetic.products;
+    const Gemm& gemm = arithmetic.gemm;
     const int64_t e = c.embedding, h = c.hidden, m = c.memory(), gates = 4 * h;
     const Affine cell = weights.matrix("decoder.cells.0.weight_ih", gates, e + m);
     const Affine out = weights.linear("decoder.readout", e, h + m + e);
-    from_token.emplace(products, embeddings, stacked(cell.columns(0, e), out.columns(h + m, e)));
-    from_memory = Linear(products, stacked(cell.columns(e, m), out.columns(h, m)));
-    readout = Linear(products, out.columns(0, h).with_bias(out.bias));
+    from_token.emplace(gemm, embeddings, stacked(cell.columns(0, e), out.columns(h + m, e)));
+    from_memory = Linear(gemm, stacked(cell.columns(e, m), out.columns(h, m)));
+    readout = Linear(gemm, out.columns(0, h).with_bias(out.bias));
     if (c.attention) {
-      key = Linear(products, weights.linear("decoder.attention.key", h, m));
-      query = Linear(products, weights.matrix("decoder.attention.query.weight", h, h));
+      key = Linear(gemm, weights.linear("decoder.attention.key", h, m));
+      query = Linear(gemm, weights.matrix("decoder.attention.query.weight", h, h));
       v = weights.vector("decoder.attention.v", h);
     }
   }
@@ -36,11 +36,11 @@ struct BahdanauWeights : DecoderWeights {
     out->first = {std::move(encoded.h), std::move(encoded.c)};
     poll();
     if (config.attention) {
-      const Inputs memory = encoded.inputs(arithmetic.products);
+      const Inputs memory = encoded.inputs(arithmetic.gemm);
       out->keys = AdditiveKeys(arithmetic.kernels, key.apply(memory, positions), positions);
       out->values = from_memory.apply(memory, positions);
     } else {
-      const Inputs last(arithmetic.products, config.memory(), sentences,
+      const Inputs last(arithmetic.gemm, config.memory(), sentences,
                         [&](int64_t b) { return encoded.at(encoded.starts[b + 1] - 1); });
       out->values = from_memory.apply(last, sentences);
     }
@@ -67,7 +67,7 @@ class BahdanauDecoder : public ModelDecoder {
         layers_(w_.config.decoder_layers),
         states_(w_.arithmetic, layers_, size_),
         embedded_(*w_.from_token),
-        features_(w_.arithmetic.products, w_.config.embedding),
+        features_(w_.arithmetic.gemm, w_.config.embedding),
         sums_(std::max(gates_, w_.config.embedding)),
         queries_(size_),
         recurrent_(layers_ * gates_),
@@ -115,15 +115,15 @@ class BahdanauDecoder : public ModelDecoder {
       return std::pair(&sources_of(group).first, memory_of(group).sentence);
     });
 
-    products_.assign({embedded_.start(plan.tokens)});
+    gemm_.assign({embedded_.start(plan.tokens)});
     for (int64_t i = layers_ - 1; i >= 0; --i) {
-      products_.push_back(
+      gemm_.push_back(
           {&w_.lstm.hidden[i], states_.parent_h(i), parents, into(recurrent_, i * gates_)});
     }
     if (w_.config.attention) {
-      products_.push_back({&w_.query, states_.parent_h(layers_ - 1), parents, into(queries_)});
+      gemm_.push_back({&w_.query, states_.parent_h(layers_ - 1), parents, into(queries_)});
     }
-    multiply(products_.data(), products_.size());
+    multiply(gemm_.data(), gemm_.size());
     embedded_.finish();
   }
 
@@ -160,7 +160,7 @@ class BahdanauDecoder : public ModelDecoder {
   const int64_t size_, gates_, layers_;
   LstmStates states_;
   TokenLayer::Lookup embedded_;
-  std::vector<Product> products_;
+  std::vector<Product> gemm_;
   Inputs features_;                                         // by row
   Table<float> sums_;                                       // by row
   Table<float> queries_, recurrent_, context_, attention_;  // by parent

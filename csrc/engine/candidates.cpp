@@ -28,16 +28,16 @@ TokenColumns marked(const Bits& bits, const Rows& rows) {
 
 }  // namespace
 
-OutputWeights::OutputWeights(const Products& products, const Affine& layer,
+OutputWeights::OutputWeights(const Gemm& gemm, const Affine& layer,
                              std::shared_ptr<const Shortlist> shortlist)
     : shortlist_(std::move(shortlist)) {
   whole_.tokens.resize(layer.outputs);
   std::iota(whole_.tokens.begin(), whole_.tokens.end(), 0);
   if (!shortlist_) {
-    whole_.layer = Linear(products, layer);
+    whole_.layer = Linear(gemm, layer);
     return;
   }
-  rows_ = Rows(products, layer);
+  rows_ = Rows(gemm, layer);
   frequent_bits_.resize(ceil_div(layer.outputs, 64));
   mark(frequent_bits_, shortlist_->frequent.data(), shortlist_->frequent.size());
   mark(frequent_bits_, &kEnd, 1);

@@ -29,8 +29,7 @@ struct Candidates {
 class OutputWeights {
  public:
   // `shortlist` is null for none.
-  OutputWeights(const Products& products, const Affine& layer,
-                std::shared_ptr<const Shortlist> shortlist);
+  OutputWeights(const Gemm& gemm, const Affine& layer, std::shared_ptr<const Shortlist> shortlist);
 
   // With a shortlist the whole layer is packed only by this, so that it takes no memory until a
   // score is wanted. It must come before `candidates` is asked to score, and from one thread.

@@ -17,10 +17,10 @@ void read_lines(const Word* begin, const Word* end) {
 
 }  // namespace
 
-int64_t multiply_in_registers(const Products& products, int64_t threads, int64_t rounds) {
+int64_t multiply_in_registers(const Gemm& gemm, int64_t threads, int64_t rounds) {
   const Threads pool(threads);
   std::atomic<int64_t> made{0};
-  for_each(threads, kWorthEveryThread, [&](int64_t) { made += products.peak(rounds); });
+  for_each(threads, kWorthEveryThread, [&](int64_t) { made += gemm.peak(rounds); });
   return made;
 }
 

@@ -7,7 +7,7 @@
 namespace cover_fast::cpu::engine {
 
 // Each thread repeats the precision's instructions on its registers. Returns the products made.
-int64_t multiply_in_registers(const Products& products, int64_t threads, int64_t rounds);
+int64_t multiply_in_registers(const Gemm& gemm, int64_t threads, int64_t rounds);
 
 // Each thread reads its own share of the words so many times.
 void read_repeatedly(const Word* words, int64_t count, int64_t threads, int64_t repeats);

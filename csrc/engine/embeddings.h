@@ -10,17 +10,17 @@ namespace cover_fast::cpu::engine {
 // The rows are kept as ready inputs. In float16 those would be floats, so halves are kept instead.
 class Embeddings {
  public:
-  Embeddings(const Products& products, const Affine& matrix) {
-    if (products.widen) {
-      table_ = Rows(products, matrix);
+  Embeddings(const Gemm& gemm, const Affine& matrix) {
+    if (gemm.upcast) {
+      table_ = Rows(gemm, matrix);
     } else {
-      table_ = Inputs(products, matrix);
+      table_ = Inputs(gemm, matrix);
     }
   }
 
   void read(int32_t token, const Inputs& out, int64_t row) const {
     if (const Rows* halves = std::get_if<Rows>(&table_)) {
-      out.widen(row, (*halves)[token]);
+      out.upcast(row, (*halves)[token]);
     } else {
       out.copy(row, std::get<Inputs>(table_), token);
     }

@@ -63,20 +63,20 @@ Sequences end_to_end(const std::vector<const Ids*>& sources) {
 Encoder::Encoder(const Config& c, const Weights& weights, Arithmetic arithmetic)
     : config_(c),
       arithmetic_(arithmetic),
-      first_input_(arithmetic.products,
+      first_input_(arithmetic.gemm,
                    weights.matrix("embedding.weight", c.source_vocabulary, c.embedding),
                    first_input_weights(c, weights)),
-      stack_(shape_of(c), arithmetic.encoder_kernels, arithmetic.products, arithmetic.products,
+      stack_(shape_of(c), arithmetic.encoder_kernels, arithmetic.gemm, arithmetic.gemm,
              [this](int64_t words) {
                packed_ = Array<Word>(words, Pages::kHuge);
                return packed_.data();
              }) {
   stack_.pack([&](int64_t index) { return matrix_of_stack(c, weights, index); });
   if (c.bridge) {
-    const Products& products = arithmetic.products;
+    const Gemm& gemm = arithmetic.gemm;
     const int64_t from = c.encoder_layers * c.memory(), to = c.decoder_layers * c.hidden;
-    bridge_h_ = Linear(products, weights.linear("bridge.h", to, from));
-    bridge_c_ = Linear(products, weights.linear("bridge.c", to, from));
+    bridge_h_ = Linear(gemm, weights.linear("bridge.h", to, from));
+    bridge_c_ = Linear(gemm, weights.linear("bridge.c", to, from));
   }
 }
 
@@ -111,7 +111,7 @@ Encoded Encoder::operator()(const std::vector<const Ids*>& sources, const Poll& 
 
 Table<float> Encoder::bridged(const Linear& bridge, const Table<float>& states,
                               int64_t rows) const {
-  const Inputs x(arithmetic_.products, states.width(), rows, [&](int64_t b) { return states[b]; });
+  const Inputs x(arithmetic_.gemm, states.width(), rows, [&](int64_t b) { return states[b]; });
   Table<float> y = bridge.apply(x, rows);
   arithmetic_.kernels.activate({y[0]}, rows * y.width(), config_.bridge_activation, y[0]);
   return y;

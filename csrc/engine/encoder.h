@@ -11,7 +11,7 @@ namespace cover_fast::cpu::engine {
 // The vector code that a model runs on.
 struct Arithmetic {
   const DecodingKernels& kernels;
-  const Products& products;
+  const Gemm& gemm;
   const Kernels& encoder_kernels;
 };
 
@@ -24,8 +24,8 @@ struct Encoded {
   int64_t sentences() const { return starts.size() - 1; }
   int64_t positions() const { return starts.back(); }
   float* at(int64_t position) const { return memory[position]; }
-  Inputs inputs(const Products& products) const {
-    return {products, memory.width(), positions(), [&](int64_t position) { return at(position); }};
+  Inputs inputs(const Gemm& gemm) const {
+    return {gemm, memory.width(), positions(), [&](int64_t position) { return at(position); }};
   }
 };
 

@@ -12,31 +12,31 @@ namespace cover_fast::cpu::engine {
 class Inputs {
  public:
   Inputs() = default;
-  Inputs(const Products& products, int64_t depth, int64_t rows = 0)
-      : products_(&products), depth_(depth), words_(products.input_words(depth)) {
+  Inputs(const Gemm& gemm, int64_t depth, int64_t rows = 0)
+      : gemm_(&gemm), depth_(depth), words_(gemm.input_words(depth)) {
     reserve(rows);
   }
   // Row i is the `depth` floats at row_of(i).
   template <class RowOf>
-  Inputs(const Products& products, int64_t depth, int64_t rows, const RowOf& row_of)
-      : Inputs(products, depth, rows) {
+  Inputs(const Gemm& gemm, int64_t depth, int64_t rows, const RowOf& row_of)
+      : Inputs(gemm, depth, rows) {
     for_each(rows, 2 * depth, [&](int64_t row) { set(row, row_of(row)); });
   }
   // The rows of a matrix of embeddings.
-  Inputs(const Products& products, const Affine& matrix);
+  Inputs(const Gemm& gemm, const Affine& matrix);
 
   void reserve(int64_t rows) { words_.reserve(rows); }
   void set(int64_t row, const float* values) const {
-    products_->encode_input(values, depth_, words_[row]);
+    gemm_->encode_input(values, depth_, words_[row]);
   }
   void copy(int64_t row, const Inputs& other, int64_t from) const { words_.set(row, other[from]); }
-  void widen(int64_t row, const Word* weights) const {
-    products_->widen(weights, depth_, words_[row]);
+  void upcast(int64_t row, const Word* weights) const {
+    gemm_->upcast(weights, depth_, words_[row]);
   }
   const Word* operator[](int64_t row) const { return words_[row]; }
 
  private:
-  const Products* products_ = nullptr;
+  const Gemm* gemm_ = nullptr;
   int64_t depth_ = 0;
   Table<Word> words_;
 };
@@ -45,13 +45,13 @@ class Inputs {
 class Rows {
  public:
   Rows() = default;
-  Rows(const Products& products, const Affine& layer);
+  Rows(const Gemm& gemm, const Affine& layer);
 
   const Word* operator[](int64_t row) const { return words_[row]; }
 
  private:
   friend class Linear;
-  const Products* products_ = nullptr;
+  const Gemm* gemm_ = nullptr;
   int64_t depth_ = 0;
   Table<Word> words_;
 };
@@ -59,11 +59,11 @@ class Rows {
 class Linear {
  public:
   Linear() = default;
-  Linear(const Products& products, const Affine& layer);
+  Linear(const Gemm& gemm, const Affine& layer);
   // The layer of the outputs `chosen` alone.
   Linear(const Rows& rows, const Ids& chosen);
 
-  const Products& products() const { return *packed_.products; }
+  const Gemm& gemm() const { return *packed_.gemm; }
   const Packed& packed() const { return packed_; }
   int64_t outputs() const { return packed_.outputs; }
   int64_t depth() const { return packed_.depth; }
@@ -75,7 +75,7 @@ class Linear {
                      Target out) const;
 
  private:
-  Linear(const Products& products, int64_t outputs, int64_t depth);
+  Linear(const Gemm& gemm, int64_t outputs, int64_t depth);
 
   Packed packed_;
   Array<Word> memory_;
@@ -90,7 +90,7 @@ struct Product {
 
 // Takes products that do not depend on each other, with one barrier for all. A thread always takes
 // the same columns of a layer, whose weights may thus stay in its own cache.
-void multiply(const Product* products, int64_t count);
+void multiply(const Product* gemm, int64_t count);
 
 inline Target into(const Table<float>& table, int64_t column = 0, bool accumulate = false) {
   return {table[0] + column, table.width(), accumulate};

@@ -16,9 +16,8 @@ class LstmStates {
   LstmStates(Arithmetic arithmetic, int64_t layers, int64_t size)
       : kernels_(arithmetic.kernels), size_(size), scratch_(round_up(size, kWidestVector)) {
     for (int64_t i = 0; i < layers; ++i) {
-      const Products& products = arithmetic.products;
-      layers_.push_back(
-          {{products, size}, {products, size}, Table<float>(size), Table<float>(size), {}});
+      const Gemm& gemm = arithmetic.gemm;
+      layers_.push_back({{gemm, size}, {gemm, size}, Table<float>(size), Table<float>(size), {}});
     }
   }
 

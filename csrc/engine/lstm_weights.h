@@ -7,13 +7,13 @@ namespace cover_fast::cpu::engine {
 
 struct LstmWeights {
   LstmWeights(const Config& c, const Weights& weights, Arithmetic arithmetic) {
-    const Products& products = arithmetic.products;
+    const Gemm& gemm = arithmetic.gemm;
     const int64_t gates = 4 * c.hidden;
     for (int64_t i = 0; i < c.decoder_layers; ++i) {
       const std::string name = "decoder.cells." + std::to_string(i);
-      if (i) inputs.emplace_back(products, weights.matrix(name + ".weight_ih", gates, c.hidden));
-      hidden.emplace_back(products, weights.matrix(name + ".weight_hh", gates, c.hidden)
-                                        .with_bias(weights.lstm_bias(name, "", gates)));
+      if (i) inputs.emplace_back(gemm, weights.matrix(name + ".weight_ih", gates, c.hidden));
+      hidden.emplace_back(gemm, weights.matrix(name + ".weight_hh", gates, c.hidden)
+                                    .with_bias(weights.lstm_bias(name, "", gates)));
     }
   }
 

@@ -20,21 +20,21 @@ struct LuongWeights : DecoderWeights {
         arithmetic(arithmetic),
         additive(c.score == Score::kAdditive),
         lstm(c, weights, arithmetic) {
-    const Products& products = arithmetic.products;
+    const Gemm& gemm = arithmetic.gemm;
     const int64_t e = c.embedding, h = c.hidden;
     const Affine cell = weights.matrix("decoder.cells.0.weight_ih", 4 * h, e + c.input_feeding * h);
-    from_token.emplace(products, embeddings, cell.columns(0, e));
-    if (c.input_feeding) from_features = Linear(products, cell.columns(e, h));
+    from_token.emplace(gemm, embeddings, cell.columns(0, e));
+    if (c.input_feeding) from_features = Linear(gemm, cell.columns(e, h));
 
     const auto layer = [&](const std::string& name, int64_t depth) {
       return additive ? weights.linear(name, h, depth) : weights.matrix(name + ".weight", h, depth);
     };
     const Affine out = layer("decoder.readout", 2 * h);
-    readout = Linear(products, out.columns(0, h).with_bias(out.bias));
-    from_memory = Linear(products, out.columns(h, h));
-    if (c.score != Score::kDot) key = Linear(products, layer("decoder.attention.key", h));
+    readout = Linear(gemm, out.columns(0, h).with_bias(out.bias));
+    from_memory = Linear(gemm, out.columns(h, h));
+    if (c.score != Score::kDot) key = Linear(gemm, layer("decoder.attention.key", h));
     if (additive) {
-      query = Linear(products, weights.matrix("decoder.attention.query.weight", h, h));
+      query = Linear(gemm, weights.matrix("decoder.attention.query.weight", h, h));
       v = weights.vector("decoder.attention.v", h);
     }
   }
@@ -44,7 +44,7 @@ struct LuongWeights : DecoderWeights {
     auto out = std::make_shared<LuongSources>();
     out->first = {std::move(encoded.h), std::move(encoded.c)};
     poll();
-    const Inputs memory = encoded.inputs(arithmetic.products);
+    const Inputs memory = encoded.inputs(arithmetic.gemm);
     out->values = from_memory.apply(memory, positions);
     if (additive) {
       out->additive_keys =
@@ -80,8 +80,8 @@ class LuongDecoder : public ModelDecoder {
         states_(w_.arithmetic, layers_, size_),
         embedded_(*w_.from_token),
         zeros_(size_),
-        features_(w_.arithmetic.products, size_),
-        parent_features_(w_.arithmetic.products, size_),
+        features_(w_.arithmetic.gemm, size_),
+        parent_features_(w_.arithmetic.gemm, size_),
         sums_(gates_),
         queries_(size_),
         context_(size_),
@@ -92,9 +92,9 @@ class LuongDecoder : public ModelDecoder {
     start(plan);
     recur(plan);
     const Word* top = states_.h(layers_ - 1);
-    const Product products[] = {{&w_.readout, top, plan.rows(), into(sums_)},
-                                {&w_.query, top, plan.rows(), into(queries_)}};
-    multiply(products, 1 + w_.additive);
+    const Product gemm[] = {{&w_.readout, top, plan.rows(), into(sums_)},
+                            {&w_.query, top, plan.rows(), into(queries_)}};
+    multiply(gemm, 1 + w_.additive);
     parallel_for(plan.rows(), (2 * attention_.width() + 8) * size_,
                  [&](int64_t begin, int64_t end) {
                    plan.for_rows(begin, end, [&](const Group& group, int64_t first, int64_t count) {
@@ -119,9 +119,9 @@ class LuongDecoder : public ModelDecoder {
     states_.gather(plan, [&](const Group& group) {
       return std::pair(&sources_of(memory_of(group)).first, memory_of(group).sentence);
     });
-    products_.assign({embedded_.start(plan.tokens)});
+    gemm_.assign({embedded_.start(plan.tokens)});
     for (int64_t i = layers_ - 1; i >= 0; --i) {
-      products_.push_back(
+      gemm_.push_back(
           {&w_.lstm.hidden[i], states_.parent_h(i), parents, into(recurrent_, i * gates_)});
     }
     if (w_.config.input_feeding) {
@@ -132,9 +132,9 @@ class LuongDecoder : public ModelDecoder {
         row == Plan::kFirstState ? parent_features_.set(p, zeros_.data())
                                  : parent_features_.copy(p, features_, row);
       }
-      products_.push_back({&w_.from_features, parent_features_[0], parents, into(fed_)});
+      gemm_.push_back({&w_.from_features, parent_features_[0], parents, into(fed_)});
     }
-    multiply(products_.data(), products_.size());
+    multiply(gemm_.data(), gemm_.size());
     embedded_.finish();
 
     features_.reserve(plan.rows());  // only now, since the last step's were still to be read
@@ -186,7 +186,7 @@ class LuongDecoder : public ModelDecoder {
   const int64_t size_, gates_, layers_;
   LstmStates states_;
   TokenLayer::Lookup embedded_;
-  std::vector<Product> products_;
+  std::vector<Product> gemm_;
   const Floats zeros_;
   Inputs features_, parent_features_;
   Table<float> sums_, queries_, context_, attention_;  // by row

@@ -26,18 +26,18 @@ ReadDecoder decoder_named(const std::string& name) {
 
 }  // namespace
 
-const Products& products_for(const std::string& precision) {
-  if (precision == "float32") return active().products(Precision::kFloat32);
-  if (precision == "float16") return active().products(Precision::kFloat16);
-  if (precision == "int8") return active().products(Precision::kInt8);
-  if (precision == "int4") return active().products(Precision::kInt4);
+const Gemm& gemm_for(const std::string& precision) {
+  if (precision == "float32") return active().gemm(Precision::kFloat32);
+  if (precision == "float16") return active().gemm(Precision::kFloat16);
+  if (precision == "int8") return active().gemm(Precision::kInt8);
+  if (precision == "int4") return active().gemm(Precision::kInt4);
   throw std::invalid_argument("precision must be float32, float16, int8 or int4");
 }
 
 Model::Model(const Config& c, const Weights& weights, const std::string& precision,
              std::shared_ptr<const Shortlist> shortlist)
     : config(c),
-      arithmetic{kernels().decoding, products_for(precision), kernels()},
+      arithmetic{kernels().decoding, gemm_for(precision), kernels()},
       encoder(c, weights, arithmetic) {
   const int64_t tokens = c.target_vocabulary;
   const Affine embeddings = weights.matrix("decoder.embedding.weight", tokens, c.embedding);
@@ -49,7 +49,7 @@ Model::Model(const Config& c, const Weights& weights, const std::string& precisi
   // on.
   if (precision == "int4") matrix = matrix.centred();
   output = std::make_shared<OutputWeights>(
-      arithmetic.products, matrix.with_bias(weights.vector("decoder.output_bias", tokens)),
+      arithmetic.gemm, matrix.with_bias(weights.vector("decoder.output_bias", tokens)),
       std::move(shortlist));
 }
 

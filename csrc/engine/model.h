@@ -7,7 +7,7 @@ namespace cover_fast::cpu::engine {
 
 // The products of `precision`, which is float32, float16, int8 or int4, on the active instruction
 // set.
-const Products& products_for(const std::string& precision);
+const Gemm& gemm_for(const std::string& precision);
 
 class Model {
  public:

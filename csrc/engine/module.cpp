@@ -88,7 +88,7 @@ Config to_config(py::handle from) {
   to.encoder_size = get<int64_t>(from, "encoder_size");
   to.features = get<int64_t>(from, "feature_size");
   to.activation = to_activation(from, "activation");
-  to.bridge_activation = to_activation(from.attr("layout"), "bridge_activation");
+  to.bridge_activation = to_activation(from, "bridge_activation");
   to.attention = get<bool>(from, "attention");
   to.tied = get<bool>(from, "tie_embeddings");
   to.bridge = get<bool>(from, "has_bridge");
@@ -253,7 +253,7 @@ Affine to_affine(const FloatArray& weight, const std::optional<FloatArray>& bias
 FloatArray apply_layer(const Linear& layer, const FloatArray& x, int64_t threads) {
   require(x.ndim() == 2 && x.shape(1) == layer.depth(), "the input must fit the weight");
   const Threads pool(threads);
-  const Inputs inputs(layer.products(), to_affine(x, {}));
+  const Inputs inputs(layer.gemm(), to_affine(x, {}));
   FloatArray y({int64_t(x.shape(0)), layer.outputs()});
   layer.apply(inputs[0], x.shape(0), {y.mutable_data(), layer.outputs()});
   return y;
@@ -276,13 +276,13 @@ PYBIND11_MODULE(_engine, module) {
   py::class_<Linear>(module, "Linear")
       .def(py::init([](const FloatArray& weight, const std::optional<FloatArray>& bias,
                        const std::string& precision) {
-        return Linear(products_for(precision), to_affine(weight, bias));
+        return Linear(gemm_for(precision), to_affine(weight, bias));
       }))
       .def("__call__", &apply_layer, py::arg("x"), py::arg("threads") = 1);
 
   module.def("multiply_in_registers",
              [](const std::string& precision, int64_t threads, int64_t rounds) {
-               return multiply_in_registers(products_for(precision), threads, rounds);
+               return multiply_in_registers(gemm_for(precision), threads, rounds);
              });
   module.def("read_repeatedly", [](const FloatArray& words, int64_t threads, int64_t repeats) {
     read_repeatedly(words.data(), words.size(), threads, repeats);

@@ -24,7 +24,7 @@ struct Sampling {
   double top_p;
 };
 
-// When a search stops; cover_fast/settings.py defines these.
+// When a search stops; cover_fast/store/settings.py defines these.
 enum class Ending { kAll, kTop, kTopOnce, kTopAndBeam };
 
 // What all the sentences of a call share.

@@ -15,7 +15,7 @@ class TokenLayer {
  public:
   static constexpr int64_t kTableBytes = 64 << 20;
 
-  TokenLayer(const Products& products, const Affine& embeddings, const Affine& layer);
+  TokenLayer(const Gemm& gemm, const Affine& embeddings, const Affine& layer);
 
   // One thread's way to the results for some tokens.
   class Lookup {
@@ -32,7 +32,7 @@ class TokenLayer {
     const TokenLayer& layer_;
     Ids missing_;
     Inputs inputs_;
-    Table<float> products_;
+    Table<float> gemm_;
     std::vector<const float*> results_;
   };
 

@@ -96,7 +96,7 @@ struct Pairs {
 
 }  // namespace
 
-const DenseProducts kProducts = dense_products<Pairs>();
+const DenseGemm kGemm = dense_gemm<Pairs>();
 
 }  // namespace cover_fast::cpu::avx512bf16
 COVER_FAST_END_TARGET

@@ -27,20 +27,20 @@ bool has_avx_vnni() {
 #endif
 
 #if defined(COVER_FAST_AVX512_BF16)
-const DenseProducts* avx512_bfloat16() {
-  return __builtin_cpu_supports("avx512bf16") ? &avx512bf16::kProducts : nullptr;
+const DenseGemm* avx512_bfloat16() {
+  return __builtin_cpu_supports("avx512bf16") ? &avx512bf16::kGemm : nullptr;
 }
 #elif defined(__x86_64__)
-const DenseProducts* avx512_bfloat16() { return nullptr; }
+const DenseGemm* avx512_bfloat16() { return nullptr; }
 #endif
 
 std::atomic<const Isa*> selected{nullptr};
 
 }  // namespace
 
-const Products& Isa::products(Precision precision) const {
-  const Products* all[] = {&kernels->float32, &kernels->float16, &quantized->int8,
-                           &quantized->int4,  &quantized->int16, &quantized->split};
+const Gemm& Isa::gemm(Precision precision) const {
+  const Gemm* all[] = {&kernels->float32, &kernels->float16, &quantized->int8,
+                       &quantized->int4,  &quantized->int16, &quantized->split};
   return *all[int(precision)];
 }
 
@@ -102,7 +102,7 @@ std::string active_isa() { return active().name; }
 
 const Kernels& kernels() { return *active().kernels; }
 
-const DenseProducts& bfloat16_products() {
+const DenseGemm& bfloat16_gemm() {
   if (active().bfloat16) return *active().bfloat16;
   throw std::invalid_argument("the instruction set " + active_isa() + " has no bfloat16 here");
 }

@@ -13,10 +13,10 @@ enum class Precision { kFloat32, kFloat16, kInt8, kInt4, kInt16, kSplit };
 struct Isa {
   std::string name;
   const Kernels* kernels;
-  const QuantizedProducts* quantized;
-  const DenseProducts* bfloat16 = nullptr;  // if the processor has instructions for it
+  const QuantizedGemms* quantized;
+  const DenseGemm* bfloat16 = nullptr;  // if the processor has instructions for it
 
-  const Products& products(Precision) const;
+  const Gemm& gemm(Precision) const;
 };
 
 // Widest first.
@@ -30,7 +30,7 @@ std::string active_isa();
 const Kernels& kernels();
 
 // It throws std::invalid_argument if the active set has no such products.
-const DenseProducts& bfloat16_products();
+const DenseGemm& bfloat16_gemm();
 
 // Whether the processor has Intel's matrix unit for bfloat16. No kernel here uses it.
 bool has_amx();

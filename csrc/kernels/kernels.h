@@ -127,10 +127,10 @@ struct Kernels {
   CellTable recurrent;
   void (*dropout)(const Dropout&);
   void (*cross_entropy)(const CrossEntropy&);
-  DenseProducts dense;
+  DenseGemm dense;
 
   // For the frozen layers and the engine.
-  Products float32, float16;
+  Gemm float32, float16;
   DecodingKernels decoding;
 };
 
@@ -146,7 +146,7 @@ extern const Kernels kKernels;
 }
 
 namespace avx512bf16 {
-extern const DenseProducts kProducts;
+extern const DenseGemm kGemm;
 }
 
 }  // namespace cover_fast::cpu

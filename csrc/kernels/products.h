@@ -1,4 +1,4 @@
-// Products with weights that are packed once, in one precision on one instruction set.
+// Matrix products (GEMM) with weights that are packed once, in one precision on one ISA.
 //
 // Weights and activations are encoded row by row into 32-bit words, which only the table that made
 // them can read. A row of weights carries its bias and its scale among its words, so any choice of
@@ -22,7 +22,7 @@ using Word = float;  // any 32 bits
 
 struct ConvForward;
 
-struct Products {
+struct Gemm {
   int64_t (*weight_words)(int64_t depth);
   int64_t (*input_words)(int64_t depth);
   void (*encode_weights)(const float* row, int64_t depth, float bias, Word* out);
@@ -45,11 +45,11 @@ struct Products {
   float max_weight = std::numeric_limits<float>::infinity();
   // From an encoded row of weights to an input of the same values. Only float16 has it, since only
   // its inputs are finer than what it stores.
-  void (*widen)(const Word* weights, int64_t depth, Word* out) = nullptr;
+  void (*upcast)(const Word* weights, int64_t depth, Word* out) = nullptr;
 };
 
 // Products of float matrices that change from call to call, as they do in training.
-struct DenseProducts {
+struct DenseGemm {
   int64_t per_word;  // how many numbers along the depth are packed into a word
   void (*matmul)(const Matrix& a, const Matrix& b, Target);
   // `packed` holds ceil_div(b.rows, per_word) * round_up(b.columns, kWidestPanel) words, for this
@@ -62,27 +62,27 @@ struct DenseProducts {
 constexpr int64_t kInt4Group = 128;
 
 // Every instruction set computes the same integer sums.
-struct QuantizedProducts {
-  Products int8, int4, int16;
-  Products split;  // int16, of whose weights most inputs need only the high bytes
+struct QuantizedGemms {
+  Gemm int8, int4, int16;
+  Gemm split;  // int16, of whose weights most inputs need only the high bytes
 };
 namespace avx512vnni {
-extern const QuantizedProducts kQuantized;
+extern const QuantizedGemms kQuantized;
 }
 namespace avx512 {
-extern const QuantizedProducts kQuantized;
+extern const QuantizedGemms kQuantized;
 }
 namespace avxvnni {
-extern const QuantizedProducts kQuantized;
+extern const QuantizedGemms kQuantized;
 }
 namespace avx2 {
-extern const QuantizedProducts kQuantized;
+extern const QuantizedGemms kQuantized;
 }
 namespace armdot {
-extern const QuantizedProducts kQuantized;
+extern const QuantizedGemms kQuantized;
 }
 namespace portable {
-extern const QuantizedProducts kQuantized;
+extern const QuantizedGemms kQuantized;
 }
 
 }  // namespace cover_fast::cpu

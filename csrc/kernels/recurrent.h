@@ -54,7 +54,7 @@ struct RecurrentInputs {
   const float* weight_hh;  // [gates * size, size]
   const float* h_0;        // [batch, size], or null for zeros
   // If given, it takes the products, but for those of steps too few to repay packing the weights.
-  const DenseProducts* reduced = nullptr;
+  const DenseGemm* reduced = nullptr;
 };
 
 struct RecurrentForward : RecurrentInputs {

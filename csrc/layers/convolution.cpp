@@ -50,7 +50,7 @@ void convolve_chunk(const Convolution& conv, const Position* positions, int64_t 
     const Scratch window(weights.depth);
     for (int64_t i = begin; i < end; ++i) {
       gather_window(conv, positions[i], window.data());
-      weights.products->encode_input(window.data(), weights.depth, inputs.data() + i * words);
+      weights.gemm->encode_input(window.data(), weights.depth, inputs.data() + i * words);
     }
   });
   parallel_for(weights.blocks(), weights.block_cost(count), [&](int64_t begin, int64_t end) {
@@ -94,7 +94,7 @@ void convolve_tiles(const Convolution& layer) {
   conv.activation = layer.activation;
   conv.x = layer.x;
   conv.y = layer.y;
-  layer.weights.products->convolve(conv, layer.weights.data);
+  layer.weights.gemm->convolve(conv, layer.weights.data);
 }
 
 }  // namespace
@@ -114,8 +114,7 @@ Affine by_tap(const Affine& conv) {
 // The way is chosen by the weights and the kind of call, so that a sequence gives the same bits in
 // any batch. A stream's chunks are mostly too short to repay Winograd's transform of the weights.
 void Convolution::run() const {
-  const bool by_winograd =
-      weights.depth == 3 * weights.outputs && weights.products->convolve && starts;
+  const bool by_winograd = weights.depth == 3 * weights.outputs && weights.gemm->convolve && starts;
   by_winograd ? convolve_tiles(*this) : convolve_windows(*this);
   if (past) advance_past(*this);
 }

@@ -14,21 +14,19 @@ bool any_beyond(const Floats& values, float limit) {
 
 }  // namespace
 
-void encode_rows(const Products& products, const Affine& layer, int64_t begin, int64_t end,
-                 Word* out) {
-  if (layer.depth > products.max_depth) {
+void encode_rows(const Gemm& gemm, const Affine& layer, int64_t begin, int64_t end, Word* out) {
+  if (layer.depth > gemm.max_depth) {
     throw std::invalid_argument("the model is too wide for this precision");
   }
-  const bool limited = std::isfinite(products.max_weight);
+  const bool limited = std::isfinite(gemm.max_weight);
   Floats weights(layer.depth);
-  for (int64_t row = begin; row < end; ++row, out += products.weight_words(layer.depth)) {
+  for (int64_t row = begin; row < end; ++row, out += gemm.weight_words(layer.depth)) {
     layer.read(row, 0, layer.depth, weights.data());
     const float bias = layer.bias.empty() ? 0 : layer.bias[row];
-    if (limited &&
-        (any_beyond(weights, products.max_weight) || std::abs(bias) > products.max_weight)) {
+    if (limited && (any_beyond(weights, gemm.max_weight) || std::abs(bias) > gemm.max_weight)) {
       throw std::invalid_argument("a weight is too large for float16; use float32");
     }
-    products.encode_weights(weights.data(), layer.depth, bias, out);
+    gemm.encode_weights(weights.data(), layer.depth, bias, out);
   }
 }
 
@@ -40,8 +38,8 @@ void Packed::pack(const Affine& layer) const {
     for (int64_t index = begin; index < end; ++index) {
       const int64_t first = index * kWidestPanel;
       const int64_t count = std::min(kWidestPanel, outputs - first);
-      encode_rows(*products, layer, first, first + count, encoded.data());
-      products->pack(rows, count, row_words(), block(index));
+      encode_rows(*gemm, layer, first, first + count, encoded.data());
+      gemm->pack(rows, count, row_words(), block(index));
     }
   });
 }
@@ -51,7 +49,7 @@ void Packed::multiply(const Word* inputs, int64_t rows, int64_t begin, int64_t e
   const int64_t first = begin * kWidestPanel;
   const int64_t columns = std::min(end * kWidestPanel, outputs) - first;
   if (rows > 0 && columns > 0) {
-    products->multiply(inputs, rows, depth, block(begin), columns, out.at(0, first));
+    gemm->multiply(inputs, rows, depth, block(begin), columns, out.at(0, first));
   }
 }
 

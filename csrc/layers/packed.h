@@ -9,15 +9,15 @@ namespace cover_fast::cpu {
 
 // The outputs come in blocks of kWidestPanel, which is the unit that threads divide.
 struct Packed {
-  const Products* products = nullptr;
+  const Gemm* gemm = nullptr;
   int64_t outputs = 0, depth = 0;
   Word* data = nullptr;
 
   int64_t blocks() const { return ceil_div(outputs, kWidestPanel); }
-  int64_t row_words() const { return products->weight_words(depth); }
+  int64_t row_words() const { return gemm->weight_words(depth); }
   int64_t block_words() const { return kWidestPanel * row_words(); }
   int64_t words() const { return blocks() * block_words(); }
-  int64_t input_words() const { return products->input_words(depth); }
+  int64_t input_words() const { return gemm->input_words(depth); }
   Word* block(int64_t index) const { return data + index * block_words(); }
 
   void pack(const Affine& layer) const;
@@ -32,7 +32,6 @@ struct Packed {
 
 // Encodes the rows from `begin` to `end` of a layer, one after the other. Throws
 // std::invalid_argument if the precision cannot hold them.
-void encode_rows(const Products& products, const Affine& layer, int64_t begin, int64_t end,
-                 Word* out);
+void encode_rows(const Gemm& gemm, const Affine& layer, int64_t begin, int64_t end, Word* out);
 
 }  // namespace cover_fast::cpu

@@ -21,18 +21,18 @@ constexpr int64_t kSmallStep = 1 << 16;
 void add_fine_part(const Packed& weights, const float* row, int64_t begin, int64_t end,
                    float* sums) {
   const int64_t depth = weights.depth, words = weights.input_words();
-  if (!weights.products->input_levels || !is_large(row, depth)) return;
+  if (!weights.gemm->input_levels || !is_large(row, depth)) return;
   float most = 0;
   for (int64_t k = 0; k < depth; ++k) most = std::max(most, std::abs(row[k]));
-  const float inverse = weights.products->input_levels / most;
+  const float inverse = weights.gemm->input_levels / most;
   const Scratch fine(depth), inputs(2 * words), products(2 * weights.outputs);
   for (int64_t k = 0; k < depth; ++k) {
     fine.data()[k] = row[k] - std::nearbyint(double(row[k]) * inverse) / inverse;
   }
-  weights.products->encode_input(fine.data(), depth, inputs.data());
+  weights.gemm->encode_input(fine.data(), depth, inputs.data());
   // A row of zeros gives the bias, which the sums have already.
   std::fill_n(fine.data(), depth, 0);
-  weights.products->encode_input(fine.data(), depth, inputs.data() + words);
+  weights.gemm->encode_input(fine.data(), depth, inputs.data() + words);
   weights.multiply(inputs.data(), 2, begin, end, {products.data(), weights.outputs});
   const float *with_bias = products.data(), *bias = with_bias + weights.outputs;
   for (int64_t j = begin * kWidestPanel; j < std::min(end * kWidestPanel, weights.outputs); ++j) {
@@ -123,7 +123,7 @@ class Pass {
                        std::multiplies<>());
       }
       for (int64_t i = 0; i < taken; ++i, out += input_.input_words()) {
-        input_.products->encode_input(inputs[i], depth, out);
+        input_.gemm->encode_input(inputs[i], depth, out);
       }
     }
   }
@@ -186,7 +186,7 @@ class Pass {
                   float* sums) const {
     const int64_t words = hidden_.input_words(), blocks = end - begin;
     for (int64_t i = 0; i < count; ++i) {
-      hidden_.products->encode_input(previous_h(i, step), size_, encoded + i * words);
+      hidden_.gemm->encode_input(previous_h(i, step), size_, encoded + i * words);
       if (states_.large)
         add_fine_part(hidden_, previous_h(i, step), begin, end, sums + i * stride_);
     }

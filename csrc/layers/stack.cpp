@@ -4,8 +4,8 @@
 
 namespace cover_fast::cpu {
 
-Stack::Stack(const StackShape& shape, const Kernels& kernels, const Products& first,
-             const Products& others, const std::function<Word*(int64_t)>& memory)
+Stack::Stack(const StackShape& shape, const Kernels& kernels, const Gemm& first, const Gemm& others,
+             const std::function<Word*(int64_t)>& memory)
     : shape_(shape), kernels_(kernels), cell_(kernels.recurrent.cells[shape.cell]) {
   const int64_t gates = cell_.shape.gates * shape.size, width = shape.width();
   const Packed first_input{&first, shape.input_size ? gates : 0, shape.input_size};
@@ -62,7 +62,7 @@ void Stack::unpack(int64_t index, float* out) const {
     for (int64_t row = begin * kWidestPanel; row < last; ++row) {
       const int64_t in_block = row % kWidestPanel;
       if (in_block == 0) {
-        matrix.products->unpack(matrix.block(row / kWidestPanel), depth, block.data());
+        matrix.gemm->unpack(matrix.block(row / kWidestPanel), depth, block.data());
       }
       const int64_t to = is_recurrent ? GateOrder{cell_.shape.gates, shape_.size}.row_at(row) : row;
       const float* from = &block[in_block * depth];

@@ -40,8 +40,8 @@ class Stack {
  public:
   // `first` serves the first recurrent layer's input, and `others` all else. `memory` gives that
   // many words, which must outlast the stack.
-  Stack(const StackShape& shape, const Kernels& kernels, const Products& first,
-        const Products& others, const std::function<Word*(int64_t words)>& memory);
+  Stack(const StackShape& shape, const Kernels& kernels, const Gemm& first, const Gemm& others,
+        const std::function<Word*(int64_t words)>& memory);
 
   int64_t matrices() const { return matrices_.size(); }
   // The shape of a matrix as torch has it, with a convolution's last two axes as one.

@@ -1,5 +1,6 @@
-// The decoder's way from tensors to its steps. Their arguments are the tuples `Given`, `Record` and
-// `Gradients` of cover_fast/ops/fused_loss/decoder_steps.py, and results are written in place.
+// The decoder's way from tensors to its steps. Their arguments are the tuples `LoopInputs`,
+// `SavedTensors` and `Gradients` of cover_fast/ops/fused_loss/decoder_steps.py, and results are
+// written in place.
 #include <torch/csrc/stable/library.h>
 
 #include "ops/decoder_steps.h"
@@ -23,16 +24,16 @@ class DecoderArguments {
   DecoderArguments(const Tensor& lengths, const Tensor& h_0, const Tensor& c_0,
                    const Tensors& weights, const Tensor& keys, const Tensor& values,
                    const Tensor& v, const Tensor& mask, const std::optional<Tensor>& dropout,
-                   const Tensors& record, bool bfloat16) {
+                   const Tensors& saved, bool bfloat16) {
     check_dimensions("h_0", h_0, 3);
     check_dimensions("keys", keys, 3);
     check_dimensions("values", values, 3);
-    check_count("record", record, 6);
-    check_dimensions("gates", record[0], 3);
+    check_count("saved", saved, 6);
+    check_dimensions("gates", saved[0], 3);
     const int64_t layers = h_0.size(0), batch = h_0.size(1), size = h_0.size(2);
     const int64_t steps = keys.size(1), width = keys.size(2), value_width = values.size(2);
     if (layers == 0) refuse("h_0 must have a layer, got ", describe(h_0.sizes()));
-    rows_ = record[0].size(1);
+    rows_ = saved[0].size(1);
 
     in.layers = layers;
     in.size = size;
@@ -58,17 +59,17 @@ class DecoderArguments {
                  held<float>("v", v, {width}),
                  held<bool>("mask", mask, {batch, steps}, ScalarType::Bool)};
     in.dropout = dropout ? held<float>("dropout", *dropout, {layers - 1, rows_, size}) : nullptr;
-    in.products = &products_in(bfloat16);
+    in.gemm = &gemm_in(bfloat16);
   }
 
   template <class Float>
-  decoder::Record<Float> pointers(const Tensors& record) const {
-    return {kFloat.writable<float>("gates", record[0], {in.layers, rows_, 4 * in.size}),
-            kFloat.writable<float>("h", record[1], {in.layers, rows_, in.size}),
-            kFloat.writable<float>("c", record[2], {in.layers, rows_, in.size}),
-            kFloat.writable<float>("queries", record[3], {rows_, in.memory.width}),
-            kFloat.writable<float>("attention", record[4], {rows_, in.memory.steps}),
-            kFloat.writable<float>("contexts", record[5], {rows_, in.memory.value_width})};
+  decoder::SavedTensors<Float> pointers(const Tensors& saved) const {
+    return {kFloat.writable<float>("gates", saved[0], {in.layers, rows_, 4 * in.size}),
+            kFloat.writable<float>("h", saved[1], {in.layers, rows_, in.size}),
+            kFloat.writable<float>("c", saved[2], {in.layers, rows_, in.size}),
+            kFloat.writable<float>("queries", saved[3], {rows_, in.memory.width}),
+            kFloat.writable<float>("attention", saved[4], {rows_, in.memory.steps}),
+            kFloat.writable<float>("contexts", saved[5], {rows_, in.memory.value_width})};
   }
 
   decoder::Gradients gradients(const Tensors& grads) const {
@@ -103,20 +104,20 @@ class DecoderArguments {
 void decoder_steps(const Tensor& lengths, const Tensor& h_0, const Tensor& c_0,
                    const Tensors& weights, const Tensor& keys, const Tensor& values,
                    const Tensor& v, const Tensor& mask, const std::optional<Tensor>& dropout,
-                   const Tensors& record, bool bfloat16) {
-  const DecoderArguments args(lengths, h_0, c_0, weights, keys, values, v, mask, dropout, record,
+                   const Tensors& saved, bool bfloat16) {
+  const DecoderArguments args(lengths, h_0, c_0, weights, keys, values, v, mask, dropout, saved,
                               bfloat16);
-  decoder::forward(args.in, args.pointers<float>(record));
+  decoder::forward(args.in, args.pointers<float>(saved));
 }
 
 void decoder_steps_backward(const Tensor& lengths, const Tensor& h_0, const Tensor& c_0,
                             const Tensors& weights, const Tensor& keys, const Tensor& values,
                             const Tensor& v, const Tensor& mask,
-                            const std::optional<Tensor>& dropout, const Tensors& record,
+                            const std::optional<Tensor>& dropout, const Tensors& saved,
                             const Tensors& grads, bool bfloat16) {
-  const DecoderArguments args(lengths, h_0, c_0, weights, keys, values, v, mask, dropout, record,
+  const DecoderArguments args(lengths, h_0, c_0, weights, keys, values, v, mask, dropout, saved,
                               bfloat16);
-  decoder::backward(args.in, args.pointers<const float>(record), args.gradients(grads));
+  decoder::backward(args.in, args.pointers<const float>(saved), args.gradients(grads));
 }
 
 }  // namespace
@@ -124,11 +125,11 @@ void decoder_steps_backward(const Tensor& lengths, const Tensor& h_0, const Tens
 STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
   m.def(
       "decoder_steps(Tensor lengths, Tensor h_0, Tensor c_0, Tensor[] weights, Tensor keys, "
-      "Tensor values, Tensor v, Tensor mask, Tensor? dropout, Tensor(a!)[] record, "
+      "Tensor values, Tensor v, Tensor mask, Tensor? dropout, Tensor(a!)[] saved, "
       "bool bfloat16) -> ()");
   m.def(
       "decoder_steps_backward(Tensor lengths, Tensor h_0, Tensor c_0, Tensor[] weights, "
-      "Tensor keys, Tensor values, Tensor v, Tensor mask, Tensor? dropout, Tensor[] record, "
+      "Tensor keys, Tensor values, Tensor v, Tensor mask, Tensor? dropout, Tensor[] saved, "
       "Tensor(a!)[] grads, bool bfloat16) -> ()");
 }
 

@@ -12,21 +12,21 @@ namespace {
 // The right operand of a product at every step, packed once.
 class Held {
  public:
-  Held(const DenseProducts& products, const Matrix& b)
-      : products_(products),
+  Held(const DenseGemm& gemm, const Matrix& b)
+      : gemm_(gemm),
         depth_(b.rows),
         columns_(b.columns),
-        packed_(ceil_div(depth_, products.per_word) * round_up(columns_, kWidestPanel)) {
-    products.pack(b, packed_.data());
+        packed_(ceil_div(depth_, gemm.per_word) * round_up(columns_, kWidestPanel)) {
+    gemm.pack(b, packed_.data());
   }
 
   void multiply(const float* a, int64_t rows, float* out, bool accumulate) const {
     const Target target{out, columns_, accumulate};
-    products_.matmul_packed(dense(a, rows, depth_), packed_.data(), columns_, target);
+    gemm_.matmul_packed(dense(a, rows, depth_), packed_.data(), columns_, target);
   }
 
  private:
-  const DenseProducts& products_;
+  const DenseGemm& gemm_;
   const int64_t depth_, columns_;
   const Scratch packed_;
 };
@@ -37,10 +37,10 @@ struct Weights {
   std::deque<Held> input, hidden;
   const Held query;
 
-  Weights(const Inputs& in, Way way) : query(*in.products, operand(in.query_weight, way)) {
+  Weights(const Inputs& in, Way way) : query(*in.gemm, operand(in.query_weight, way)) {
     for (int64_t layer = 0; layer < in.layers; ++layer) {
-      input.emplace_back(*in.products, operand(in.input_weights[layer], way));
-      hidden.emplace_back(*in.products, operand(in.hidden_weights[layer], way));
+      input.emplace_back(*in.gemm, operand(in.input_weights[layer], way));
+      hidden.emplace_back(*in.gemm, operand(in.hidden_weights[layer], way));
     }
   }
 
@@ -84,7 +84,7 @@ struct Part {
   }
 };
 
-void step_forward(const Part& part, const Weights& weights, const Record<float>& out) {
+void step_forward(const Part& part, const Weights& weights, const SavedTensors<float>& out) {
   const Inputs& in = part.in;
   const int64_t size = in.size, count = part.count;
   const float* top = part.before(in.h_0, out.h, in.layers - 1);
@@ -123,14 +123,14 @@ void pass_down(const Part& part, const Held& weight, int64_t layer, const Gradie
   for (int64_t i = 0; i < part.count * in.size; ++i) below[i] += dropped.data()[i] * scale[i];
 }
 
-void step_backward(const Part& part, const Weights& weights, const Record<const float>& kept,
+void step_backward(const Part& part, const Weights& weights, const SavedTensors<const float>& saved,
                    const Gradients& grad) {
   const Inputs& in = part.in;
   const int64_t size = in.size, count = part.count;
   for (int64_t layer = in.layers - 1; layer >= 0; --layer) {
     float* grad_gates = part.of(grad.gates, 4 * size, layer);
-    kernels().cell_backward({count, size, part.of(kept.gates, 4 * size, layer),
-                             part.before(in.c_0, kept.c, layer), part.of(grad.h, size, layer),
+    kernels().cell_backward({count, size, part.of(saved.gates, 4 * size, layer),
+                             part.before(in.c_0, saved.c, layer), part.of(grad.h, size, layer),
                              part.of_batch(grad.c_0, layer), grad_gates});
     weights.hidden[layer].multiply(grad_gates, count, part.before(grad.h_0, grad.h, layer), true);
     if (layer > 0) pass_down(part, weights.input[layer], layer, grad);
@@ -141,7 +141,7 @@ void step_backward(const Part& part, const Weights& weights, const Record<const 
   const std::vector<float> grad_attention(count * in.memory.steps);  // the loss does not read it
   const Scratch grad_query(count * in.memory.width);
   kernels().attention_backward(
-      {part.attending(kept.queries), part.of(kept.attention, in.memory.steps), grad_context,
+      {part.attending(saved.queries), part.of(saved.attention, in.memory.steps), grad_context,
        grad_attention.data(), grad_query.data(), nullptr, nullptr, nullptr});
   float* grad_top = part.before(grad.h_0, grad.h, in.layers - 1);
   weights.query.multiply(grad_query.data(), count, grad_top, true);
@@ -152,7 +152,7 @@ template <class Body>
 void for_each_part(const Inputs& in, Way way, const Body& body) {
   const int64_t steps = in.step_rows.size() - 1, rows = in.step_rows.back();
   const int64_t size = 4 * in.size * (in.memory.value_width + (2 * in.layers - 1) * in.size);
-  with_threads_at_hand(rows * size, [&] {
+  in_parallel_region(rows * size, [&] {
     const Weights weights(in, way);
     const auto take = [&](int64_t first, int64_t last) {
       for (int64_t i = 0; i < steps; ++i) {
@@ -167,15 +167,15 @@ void for_each_part(const Inputs& in, Way way, const Body& body) {
 
 }  // namespace
 
-void forward(const Inputs& in, const Record<float>& out) {
+void forward(const Inputs& in, const SavedTensors<float>& out) {
   for_each_part(in, Way::kForward, [&](const Part& part, const Weights& weights) {
     step_forward(part, weights, out);
   });
 }
 
-void backward(const Inputs& in, const Record<const float>& kept, const Gradients& grad) {
+void backward(const Inputs& in, const SavedTensors<const float>& saved, const Gradients& grad) {
   for_each_part(in, Way::kBackward, [&](const Part& part, const Weights& weights) {
-    step_backward(part, weights, kept, grad);
+    step_backward(part, weights, saved, grad);
   });
 }
 

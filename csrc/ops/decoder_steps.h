@@ -21,12 +21,12 @@ struct Inputs {
   std::vector<Matrix> hidden_weights;  // [4 * size, size]
   AttentionInputs memory;              // of the whole batch, with no query
   const float* dropout;                // [layers - 1, rows, size], or null
-  const DenseProducts* products;
+  const DenseGemm* gemm;
 };
 
 // What the forward pass leaves for the backward pass.
 template <class Float>
-struct Record {
+struct SavedTensors {
   Float* gates;      // [layers, rows, 4 * size]: the sums that are known in, activations out
   Float *h, *c;      // [layers, rows, size]
   Float* queries;    // [rows, memory.width]
@@ -39,7 +39,7 @@ struct Gradients {
   float *gates, *h, *contexts, *h_0, *c_0;
 };
 
-void forward(const Inputs&, const Record<float>&);
-void backward(const Inputs&, const Record<const float>&, const Gradients&);
+void forward(const Inputs&, const SavedTensors<float>&);
+void backward(const Inputs&, const SavedTensors<const float>&, const Gradients&);
 
 }  // namespace cover_fast::cpu::decoder

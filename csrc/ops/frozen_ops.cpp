@@ -69,7 +69,7 @@ struct Layout {
       first = is_cell ? Precision::kSplit : Precision::kInt16;
       if (!shape.recurrent_layers) others = Precision::kFloat16;
     }
-    return {shape, *isa->kernels, isa->products(first), isa->products(others), memory};
+    return {shape, *isa->kernels, isa->gemm(first), isa->gemm(others), memory};
   }
 
   Stack stack(const Tensor& packed) const {
@@ -211,7 +211,7 @@ std::tuple<Tensor, Tensor> run(const Layout& layout, const Tensor& packed,
     call.starts = !c_0 || c_0->numel() == h.numel();
   }
   const int64_t weights = packed.numel() / sizeof(Word);  // or fewer, but each then takes less time
-  with_threads_at_hand((sequences.rows + 4) * weights, [&] { stack.run(call); });
+  in_parallel_region((sequences.rows + 4) * weights, [&] { stack.run(call); });
   return {h, c};
 }
 

@@ -14,28 +14,28 @@ void matmul(const Tensor& out, const Tensor& any_a, const Tensor& any_b, bool ac
   const Operand a("a", any_a), b("b", any_b);
   kFloat.check("b", any_b, {a.matrix.columns, b.matrix.columns});
   float* sums = kFloat.writable<float>("out", out, {a.matrix.rows, b.matrix.columns});
-  products_in(bfloat16).matmul(a.matrix, b.matrix, {sums, b.matrix.columns, accumulate});
+  gemm_in(bfloat16).matmul(a.matrix, b.matrix, {sums, b.matrix.columns, accumulate});
 }
 
 Tensor pack(const Tensor& any_b, bool bfloat16) {
-  const DenseProducts& products = products_in(bfloat16);
+  const DenseGemm& gemm = gemm_in(bfloat16);
   const Operand b("b", any_b);
-  const int64_t words = ceil_div(b.matrix.rows, products.per_word);
+  const int64_t words = ceil_div(b.matrix.rows, gemm.per_word);
   const Tensor packed = kFloat.empty({round_up(b.matrix.columns, kWidestPanel), words});
-  products.pack(b.matrix, output<float>(packed));
+  gemm.pack(b.matrix, output<float>(packed));
   return packed;
 }
 
 void matmul_packed(const Tensor& out, const Tensor& any_a, const Tensor& any_packed,
                    bool accumulate, bool bfloat16) {
-  const DenseProducts& products = products_in(bfloat16);
+  const DenseGemm& gemm = gemm_in(bfloat16);
   const Operand a("a", any_a);
   check_dimensions("out", out, 2);
-  const int64_t columns = out.size(1), words = ceil_div(a.matrix.columns, products.per_word);
+  const int64_t columns = out.size(1), words = ceil_div(a.matrix.columns, gemm.per_word);
   float* sums = kFloat.writable<float>("out", out, {a.matrix.rows, columns});
   const Tensor packed =
       kFloat.checked("packed", any_packed, {round_up(columns, kWidestPanel), words});
-  products.matmul_packed(a.matrix, input<float>(packed), columns, {sums, columns, accumulate});
+  gemm.matmul_packed(a.matrix, input<float>(packed), columns, {sums, columns, accumulate});
 }
 
 void lstm_cell(const Tensor& gates, const Tensor& any_previous_c, const Tensor& h,

@@ -20,8 +20,8 @@ struct Operand {
   }
 };
 
-inline const DenseProducts& products_in(bool bfloat16) {
-  return bfloat16 ? bfloat16_products() : kernels().dense;
+inline const DenseGemm& gemm_in(bool bfloat16) {
+  return bfloat16 ? bfloat16_gemm() : kernels().dense;
 }
 
 }  // namespace cover_fast::cpu

@@ -84,7 +84,7 @@ struct LayerArguments {
             input<float>(weight_ih),
             input<float>(weight_hh),
             input<float>(h_0),
-            bfloat16 ? &bfloat16_products() : nullptr};
+            bfloat16 ? &bfloat16_gemm() : nullptr};
   }
 };
 
@@ -107,7 +107,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> recurrent_layer(
                                output<float>(y),
                                {output<float>(h_n), c_n.data},
                                saved.data};
-  with_threads_at_hand(args.multiplications(), [&] { args.cell.forward(layer); });
+  in_parallel_region(args.multiplications(), [&] { args.cell.forward(layer); });
   return {y, h_n, c_n.tensor, saved.tensor};
 }
 
@@ -136,7 +136,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> recurrent_lay
                                 grad_hh.data,
                                 grad_bias_ih.data,
                                 grad_bias_hh.data};
-  with_threads_at_hand(2 * args.multiplications(), [&] { args.cell.backward(layer); });
+  in_parallel_region(2 * args.multiplications(), [&] { args.cell.backward(layer); });
   return {grad_x.tensor,       grad_h_0,           grad_c_0.tensor, grad_ih.tensor, grad_hh.tensor,
           grad_bias_ih.tensor, grad_bias_hh.tensor};
 }

@@ -15,7 +15,7 @@ namespace {
 
 using Helpers = std::vector<Worker*>;
 
-// Null outside `with_threads_at_hand`, and empty inside a part of a `parallel_for` there.
+// Null outside `in_parallel_region`, and empty inside a part of a `parallel_for` there.
 thread_local const Helpers* at_hand = nullptr;
 const Helpers kNobody;
 
@@ -49,7 +49,7 @@ void run_parallel(int64_t count, int64_t grain, void (*run)(int64_t, int64_t, co
     std::rethrow_exception(error);
 }
 
-void with_threads_at_hand(int64_t multiplications, const std::function<void()>& work) {
+void in_parallel_region(int64_t multiplications, const std::function<void()>& work) {
   constexpr int64_t kWorthAThread = 1 << 19;
   const int64_t threads = std::min(thread_count(), multiplications / kWorthAThread);
   if (threads <= 1) {

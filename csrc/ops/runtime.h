@@ -9,6 +9,6 @@ namespace cover_fast::cpu {
 // Runs `work` on this thread, while torch's other threads wait for its `parallel_for`s. Each of
 // those then takes a fraction of the time that a region of its own would. `multiplications` is
 // about what the work takes in all; too few leave the threads alone.
-void with_threads_at_hand(int64_t multiplications, const std::function<void()>& work);
+void in_parallel_region(int64_t multiplications, const std::function<void()>& work);
 
 }  // namespace cover_fast::cpu

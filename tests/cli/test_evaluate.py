@@ -43,7 +43,7 @@ def test_the_figures_are_those_of_the_sacrebleu_command(run):
 def test_a_star_marks_a_real_difference_and_names_stay_text(run):
     Path("[b]$x_1$").write_bytes(Path("poor").read_bytes())
     result = run("evaluate", "--reference", "ref", "poor", "[b]$x_1$", "good", "--source", "ref")
-    scores, bands, _ = (part.splitlines() for part in result.out.split("\n\n"))
+    scores, bands, *_ = (part.splitlines() for part in result.out.split("\n\n"))
     starred = {row.split()[1]: "*" in row for row in scores[2:]}
     assert starred == {"poor": False, "[b]$x_1$": False, "good": True, "reference": False}
     assert bands[0].split()[-6::2] == ["1-10", "11-20", "21-30"]

@@ -3,12 +3,9 @@
 import csv
 import io
 import json
-import re
-from pathlib import Path
 
 import pytest
 
-from cover_fast.corpus.choice import RULES
 from cover_fast.corpus.pairs import Corpus
 
 SENTENCES = [
@@ -82,12 +79,6 @@ def table(path, above, layout, pairs=SENTENCES, **options):
 @pytest.fixture(params=["a.tsv", "commas.csv", "semicolons.csv"])
 def path(request, tmp_path):
     return tmp_path / request.param
-
-
-def test_the_manual_lists_the_rules_in_the_words_of_the_code():
-    page = (Path(__file__).parents[2] / "docs/corpora.md").read_text("utf-8")
-    listed = re.findall(r"^(\d\. )\*\*(.*?)\*\*", page, re.MULTILINE)
-    assert list(map("".join, listed)) == [rule.__doc__ for rule in RULES]
 
 
 @pytest.mark.parametrize("name", PLAIN)

@@ -241,3 +241,11 @@ def test_memory_is_flat(tmp_path, name):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] + 100_000
+
+
+@pytest.mark.parametrize("start", ['<?xml version="1.0"?>', '<srcset setid="a" srclang="any">'])
+@pytest.mark.parametrize("files", [1, 2])
+def test_xml_is_named_with_the_forms_that_are_read(tmp_path, start, files):
+    (tmp_path / "a.sgm").write_text(f'{start}\n\t<seg id="1">Hi.</seg>\n')
+    with pytest.raises(ValueError, match=r"a.sgm: is XML.*TSV, CSV, JSON or TMX"):
+        list(Corpus([tmp_path / "a.sgm"] * files))

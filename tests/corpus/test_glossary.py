@@ -62,3 +62,24 @@ def test_other_forms_get_a_remedy(tmp_path, name, text, encoding, remedy):
 def test_terms_are_the_same_if_they_are_found_in_the_same_places(tmp_path):
     text = "Tom's\ta\nTom\u2019s\tb\nWHO report\tc\nwho report\td\n"
     assert read(tmp_path, "a.tsv", text) == {"Tom's": "a", "WHO report": "c", "who report": "d"}
+
+
+@pytest.mark.parametrize("languages", [["en", "de"], ["en"]], ids=len)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "German,English\nBahnhof,station\n",
+        "Deutsch,Englisch\nBahnhof,station\n",
+        "id,de-DE,note,en_US\n1,Bahnhof,,station\n",
+        "English term,German term,French term\nstation,Bahnhof,gare\n",
+    ],
+    ids=range(4),
+)
+def test_columns_are_read_by_their_languages(tmp_path, languages, text):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_glossary(tmp_path / "a.csv", languages=languages) == {"station": "Bahnhof"}
+
+
+def test_the_target_is_found_among_several_languages(tmp_path):
+    (tmp_path / "a.tsv").write_text("fr\tde\ten\ngare\tBahnhof\tstation\n")
+    assert read_glossary(tmp_path / "a.tsv", languages=["en", "de"]) == {"station": "Bahnhof"}

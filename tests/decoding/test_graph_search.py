@@ -27,7 +27,7 @@ from cover_fast.decoding.pytorch.forced import force
 from cover_fast.decoding.pytorch.workspace import Shape, Workspace
 from cover_fast.ops import kernels
 from cover_fast.ops.libraries import CUDA
-from cover_fast.settings import SearchSettings
+from cover_fast.store.settings import SearchSettings
 
 DEVICE = "cuda" if HAS_GPU else "cpu"
 

@@ -17,7 +17,7 @@ from toy import (
 
 from cover_fast import Engine, load_model, use_backend
 from cover_fast.convert.opennmt import convert
-from cover_fast.settings import ENDINGS, SearchSettings
+from cover_fast.store.settings import ENDINGS, SearchSettings
 
 
 def engines(models, settings=None, **options):

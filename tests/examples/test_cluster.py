@@ -33,7 +33,7 @@ def written(output):
 def test_the_command_keeps_the_order_and_resumes(tmp_path, corpus):
     (output := tmp_path / "out").mkdir()
     (output / "c.en").write_text("earlier\n")
-    (output / "a.en.partial").write_text("cut short")
+    (output / ".partial").write_text("cut short")
     flags = "--output", output, "--workers", "2", "--chunk-size", "10", "--fast"
     subprocess.run([sys.executable, CLUSTER, *corpus, *flags], check=True, timeout=300)
     assert written(output) == corpus | {tmp_path / "c.en": "earlier\n"}
@@ -65,3 +65,15 @@ def test_a_killed_worker_loses_nothing_and_each_worker_loads_once(tmp_path, corp
     assert written(tmp_path / "out") == corpus
     loads = log.read_text().split()
     assert len(loads) == len(set(loads))
+
+
+def test_names_like_drafts_are_kept_and_odd_files_are_warned_of(tmp_path):
+    (tmp_path / "x.en.partial").write_text("I am tired.\rI am cold.\n")
+    (tmp_path / "x.en").write_text("Hi", "utf-16-le")
+    files, output = [tmp_path / "x.en.partial", tmp_path / "x.en"], tmp_path / "out"
+    command = [sys.executable, CLUSTER, *files, "--output", output, "--workers", "1"]
+    result = subprocess.run(command, check=True, timeout=300, capture_output=True, text=True)
+    assert written(output).keys() == set(files)
+    assert "müde" in written(output)[files[0]]
+    assert "a lone carriage return" in result.stderr
+    assert "--encoding utf-16-le" in result.stderr

@@ -4,7 +4,7 @@ import http.client
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from serving import SERVER, serving
@@ -69,3 +69,13 @@ def test_a_bad_request_is_told_why_and_the_server_goes_on(port, body, status, me
     with connect(port) as connection:
         connection.request("GET", "/health")
         assert connection.getresponse().status == 200
+
+
+def test_requests_that_stop_halfway_time_out(port):
+    with ExitStack() as stack:
+        stalled = [stack.enter_context(connect(port)) for _ in range(300)]
+        for connection in stalled:
+            connection.request("POST", "/translate", "{", {"Content-Length": "100"})
+        assert {connection.getresponse().status for connection in stalled} <= {408, 503}
+        with connect(port) as connection:
+            assert post(connection, {"texts": [""]}) == (200, {"translations": [""]})

@@ -16,7 +16,7 @@ if __name__ == "__main__":
             if op == "additive_attention":
                 variant["value_width"] = width
             if op == "lstm_cell" and dtype == torch.float32:
-                variant["narrow"] = torch.bfloat16
+                variant["reduced"] = torch.bfloat16
             if op == "advance_beams":
                 self_test._STEPS, variant = min(steps, 32), {"width": 60}
             failure = self_test.failure(EMULATED, op, torch.device("cpu"), dtype, **variant)

@@ -24,25 +24,24 @@ static std::vector<float> random_rows(int64_t rows, int64_t depth, bool extreme,
 }
 
 // The bias of a column is its number.
-static std::vector<float> product(const Products& products, const std::vector<float>& x,
+static std::vector<float> product(const Gemm& gemm, const std::vector<float>& x,
                                   const std::vector<float>& w, int64_t depth) {
   const int64_t rows = x.size() / depth, columns = w.size() / depth;
-  const int64_t words = products.weight_words(depth), stride = products.input_words(depth);
+  const int64_t words = gemm.weight_words(depth), stride = gemm.input_words(depth);
 
   std::vector<Word> inputs(rows * stride), encoded(columns * words);
   std::vector<Word> packed(round_up(columns, kWidestPanel) * words);
   std::vector<const Word*> pointers;
-  for (int64_t i = 0; i < rows; ++i)
-    products.encode_input(&x[i * depth], depth, &inputs[i * stride]);
+  for (int64_t i = 0; i < rows; ++i) gemm.encode_input(&x[i * depth], depth, &inputs[i * stride]);
   for (int64_t j = 0; j < columns; ++j) {
-    products.encode_weights(&w[j * depth], depth, j, &encoded[j * words]);
+    gemm.encode_weights(&w[j * depth], depth, j, &encoded[j * words]);
     pointers.push_back(&encoded[j * words]);
   }
   for (int64_t j = 0; j < columns; j += kWidestPanel) {
-    products.pack(&pointers[j], std::min(kWidestPanel, columns - j), words, &packed[j * words]);
+    gemm.pack(&pointers[j], std::min(kWidestPanel, columns - j), words, &packed[j * words]);
   }
   std::vector<float> out(rows * columns);
-  products.multiply(inputs.data(), rows, depth, packed.data(), columns, {out.data(), columns});
+  gemm.multiply(inputs.data(), rows, depth, packed.data(), columns, {out.data(), columns});
   return out;
 }
 

@@ -1,4 +1,4 @@
-"""Parts of the engine as programs of their own, and its products for processors not at hand."""
+"""Parts of the engine as programs of their own, and its gemm for processors not at hand."""
 
 import platform
 import shutil
@@ -66,5 +66,5 @@ def test_the_products_for_arm_under_qemu(tmp_path, isa):
     without = subprocess.run(
         ["qemu-aarch64", "-cpu", "cortex-a53", program], capture_output=True, cwd=tmp_path
     )
-    # So it is the dot product that ran, and the portable products do without it.
+    # So it is the dot product that ran, and the portable gemm do without it.
     assert (b"Illegal instruction" in without.stderr) == (isa == "armdot")

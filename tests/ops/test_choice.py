@@ -1,7 +1,6 @@
 """The choice among kernels, and the self-test that a GPU's go through on first use."""
 
 import ast
-import importlib
 import io
 import re
 import subprocess
@@ -177,7 +176,6 @@ def test_the_environment_forces_a_library(first_use, monkeypatch):
 
 def test_first_use_inside_torch_compile(first_use, monkeypatch):
     torch.compiler.reset()
-    importlib.import_module("torch.utils.flop_counter")  # which must meet the real ops
     spoil(monkeypatch, "triton", torch.neg)
     stack = ConvStack(4, 1, activation="tanh", device=DEVICE)
     x, graphs = torch.randn(2, 3, 4, device=DEVICE), []

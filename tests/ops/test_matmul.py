@@ -26,9 +26,9 @@ def set_threads():
 
 def products(start, a, b, accumulate, dtype):
     """By `matmul`, and by way of packed weights."""
-    narrow, direct, held = dtype == torch.bfloat16, start.clone(), start.clone()
-    OPS.matmul(direct, a, b, accumulate, narrow)
-    OPS.matmul_packed(held, a, OPS.pack(b, narrow), accumulate, narrow)
+    reduced, direct, held = dtype == torch.bfloat16, start.clone(), start.clone()
+    OPS.matmul(direct, a, b, accumulate, reduced)
+    OPS.matmul_packed(held, a, OPS.pack(b, reduced), accumulate, reduced)
     return direct, held
 
 

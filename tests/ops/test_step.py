@@ -31,17 +31,17 @@ def test_the_cell_and_its_gradients(cuda_variant, rows, size):
     assert_close([h, c, grad_gates, grad_c], expected)
 
 
-@pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("reduced", [torch.float16, torch.bfloat16], ids=str)
 @each_size
-def test_the_cell_writes_narrow_copies(cuda_library, rows, size, narrow):
+def test_the_cell_writes_reduced_copies(cuda_library, rows, size, reduced):
     gates, grad_gates = (cuda_library.randn(rows, 4 * size) for _ in range(2))
     previous_c, h, c, grad_h, grad_c = (cuda_library.randn(rows, size) for _ in range(5))
-    narrow_h, narrow_grad = h.to(narrow), grad_gates.to(narrow)
+    reduced_h, reduced_grad = h.to(reduced), grad_gates.to(reduced)
     kernels = cuda_library.ops
-    kernels.lstm_cell(gates, previous_c, h, c, narrow_h)
-    kernels.lstm_cell_backward(gates, previous_c, c, grad_h, grad_c, grad_gates, narrow_grad)
-    assert torch.equal(narrow_h, h.to(narrow))
-    assert torch.equal(narrow_grad, grad_gates.to(narrow))
+    kernels.lstm_cell(gates, previous_c, h, c, reduced_h)
+    kernels.lstm_cell_backward(gates, previous_c, c, grad_h, grad_c, grad_gates, reduced_grad)
+    assert torch.equal(reduced_h, h.to(reduced))
+    assert torch.equal(reduced_grad, grad_gates.to(reduced))
 
 
 def step_inputs(target, rows, widths):
@@ -175,7 +175,7 @@ def call(request):
         shapes |= dict.fromkeys(["weight", "weight_ih", "weight_hh"], (16, 4))
         shapes |= {"bias": (1, 16), "bias_ih": (16,), "bias_hh": (16,), "logits": (2, 3, 7)}
         known = {name: target.randn(*shape) for name, shape in shapes.items()}
-        known |= {f"narrow_{name}": known[name].bfloat16() for name in ("h", "grad_gates")}
+        known |= {f"reduced_{name}": known[name].bfloat16() for name in ("h", "grad_gates")}
         known |= started(target, [3, 2], 3)._asdict()
         known |= {"barred": target.randn(1, 7) > 1, "ids": target.randn(7).long(), "end": END}
         known |= {"inputs": [target.randn(6, 4)], "inherited": [True], "tanh": True}

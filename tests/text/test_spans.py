@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from cover_fast.text.languages import language_named
 from cover_fast.text.placeholders import Kind
 from cover_fast.text.sentences import sentence_ends
-from cover_fast.text.spans import RULES, find_spans, find_with_rules, keeps_order
+from cover_fast.text.span_rules import RULES
+from cover_fast.text.spans import find_spans, find_with_rules, keeps_order
 
 NUMBERS = ["47", "3.50", "12,500", "555-0134", "2:30", "1/2", "$5", "50%", "-3", "3rd", "A4"]
 NUMBERS += ["COVID-19", "25°C", "10 000", "%d", "%.2f", "%05d"]

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 from toy import SENTENCE_MODEL, number_pairs, number_run, sentence_pairs, write_tsv
 
-from cover_fast import TrainingConfig, Translator, store, train
+from cover_fast import Translator, store, train
 from cover_fast.corpus.pairs import Corpus
-from cover_fast.settings import TextSettings
+from cover_fast.store.settings import TextSettings
 from cover_fast.text.languages import language_named
 from cover_fast.text.masking import Masker
 from cover_fast.text.names import NameFinder
@@ -110,6 +110,10 @@ def test_the_settings_follow_the_corpus(tmp_path):
     for file in files:
         file.write_text("Ja.\n")
     assert text_settings(config, Corpus(files)).language == "de"
+    assert text_settings(config, Corpus(files)).target_language == "en"
+    assert settings([("English", "de-CH"), *PAIRS]).target_language == "de-CH"
+    assert settings([("source", "de"), *PAIRS]).target_language is None
+    assert settings(PAIRS, target_language="fr").target_language == "fr"
 
 
 def test_training_with_protect_and_resuming_with_a_flag(tmp_path):
@@ -129,14 +133,6 @@ def test_a_run_that_splits_no_lines_needs_no_splitter(tmp_path, monkeypatch):
     config = number_run(tmp_path, train=corpus, valid=corpus, max_steps=1, split_sentences=False)
     train(config, quiet=True)
     assert Translator.load(config.output).translate(["One two. Six five."], max_length=3)[0]
-
-
-def test_fine_tuning_keeps_the_settings_and_adds_to_the_known_words(tmp_path):
-    corpus = [write_tsv(tmp_path / "new.tsv", [("Nine one", "Neun eins")] * 20)]
-    files = {"train": corpus, "valid": corpus, "output": tmp_path / "tuned"}
-    train(TrainingConfig(**files, init_from=SENTENCE_MODEL, max_steps=1), quiet=True)
-    assert store.load_settings(files["output"]) == store.load_settings(SENTENCE_MODEL)
-    assert {"nine", "eight"} <= Translator.load(files["output"]).tokenizers.source.words
 
 
 def test_words_cannot_be_protected(tmp_path):

@@ -158,7 +158,7 @@ def test_without_its_instructions_bfloat16_trains_in_float32_and_says_so(tmp_pat
         ("float16", False, True, True),
     ],
 )
-def test_torchs_narrow_products_come_with_a_warning(monkeypatch, name, amx, fused_loss, warns):
+def test_torchs_reduced_products_come_with_a_warning(monkeypatch, name, amx, fused_loss, warns):
     monkeypatch.setattr(_cpu, "has_bfloat16", lambda: True)
     monkeypatch.setattr(_cpu, "has_amx", lambda: amx)
     dtype, warning = Precision.on(torch.device("cpu"), name, fused_loss=fused_loss)

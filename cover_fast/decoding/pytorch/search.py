@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cover_fast.backend import resolve_backend
 from cover_fast.decoding.hypothesis import Decoded
 from cover_fast.decoding.options import Request, SearchOptions
 from cover_fast.decoding.pytorch.candidates import Candidates
@@ -22,6 +21,7 @@ from cover_fast.decoding.pytorch.workspace import Shape, Workspace
 from cover_fast.model.seq2seq import Seq2Seq
 from cover_fast.ops.arguments import without_autocast
 from cover_fast.store.shortlist import Shortlist
+from cover_fast.system.backend import resolve_backend
 
 _MAX_RECORDINGS = 32
 _MAX_RECORDED_SOURCE = 256  # the encoder's graph grows with the source's length

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from cover_fast.ops import reference
 from cover_fast.ops.fused_loss.decoder_steps import (
-    Given,
     Gradients,
-    Record,
+    LoopInputs,
+    SavedTensors,
     attention_arguments,
     run_backward,
     run_forward,
@@ -60,16 +60,18 @@ class _Decoder(FusedOp):
     mask: Tensor
     dropout: Tensor | None
 
-    def given(self, inputs: Tensors) -> Given:
+    def loop_inputs(self, inputs: Tensors) -> LoopInputs:
         embedded, h_0, c_0, query_weight, keys, memory, v, *_ = inputs
         weights = [matrix for layer in _layers(inputs) for matrix in (layer.input, layer.hidden)]
         weights[0] = weights[0][:, embedded.size(1) :]
-        return Given(h_0, c_0, [query_weight, *weights], keys, memory, v, self.mask, self.dropout)
+        return LoopInputs(
+            h_0, c_0, [query_weight, *weights], keys, memory, v, self.mask, self.dropout
+        )
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         embedded, h_0, c_0, query_weight, keys, memory, v, *_ = inputs
         sizes = self.steps.sizes
-        scales = self.given(inputs).scales(sizes)
+        scales = self.loop_inputs(inputs).scales(sizes)
         h, c = list(h_0), list(c_0)
         tops, contexts = [], []
         for t, (e, n) in enumerate(zip(embedded.split(sizes), sizes, strict=True)):
@@ -89,45 +91,45 @@ class _Decoder(FusedOp):
         return torch.cat(tops), torch.cat(contexts)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensors, Tensors]:
-        embedded, given, weights = inputs[0], self.given(inputs), _layers(inputs)
+        embedded, loop, weights = inputs[0], self.loop_inputs(inputs), _layers(inputs)
         rows, width = embedded.shape
-        layers, _, size = given.h_0.shape
-        record = Record(
+        layers, _, size = loop.h_0.shape
+        saved = SavedTensors(
             gates=torch.stack([layer.bias for layer in weights])[:, None].repeat(1, rows, 1),
             h=embedded.new_empty(layers, rows, size),
             c=embedded.new_empty(layers, rows, size),
-            queries=embedded.new_empty(rows, given.keys.size(2)),
-            attention=embedded.new_empty(rows, given.keys.size(1)),
-            contexts=embedded.new_empty(rows, given.memory.size(2)),
+            queries=embedded.new_empty(rows, loop.keys.size(2)),
+            attention=embedded.new_empty(rows, loop.keys.size(1)),
+            contexts=embedded.new_empty(rows, loop.memory.size(2)),
         )
         embedding_weight = weights[0].input[:, :width]
-        self.primitives.multiply(record.gates[0], embedded, embedding_weight.T, accumulate=True)
-        run_forward(self.primitives, self.steps, given, record)
-        return (record.h[-1], record.contexts), record
+        self.primitives.multiply(saved.gates[0], embedded, embedding_weight.T, accumulate=True)
+        run_forward(self.primitives, self.steps, loop, saved)
+        return (saved.h[-1], saved.contexts), saved
 
-    def backward(self, inputs: Tensors, kept: Tensors, *grads: Tensor) -> Tensors:
-        embedded, given, record = inputs[0], self.given(inputs), Record(*kept)
+    def backward(self, inputs: Tensors, tensors: Tensors, *grads: Tensor) -> Tensors:
+        embedded, loop, saved = inputs[0], self.loop_inputs(inputs), SavedTensors(*tensors)
         primitives, steps = self.primitives, self.steps
         grad_tops, grad_contexts = grads
         grad = Gradients(
-            gates=torch.empty_like(record.gates),
-            h=torch.zeros_like(record.h),
+            gates=torch.empty_like(saved.gates),
+            h=torch.zeros_like(saved.h),
             contexts=grad_contexts.clone(memory_format=torch.contiguous_format),
-            h_0=embedded.new_zeros(given.h_0.shape),
-            c_0=embedded.new_zeros(given.c_0.shape),
+            h_0=embedded.new_zeros(loop.h_0.shape),
+            c_0=embedded.new_zeros(loop.c_0.shape),
         )
         grad.h[-1] = grad_tops
-        run_backward(primitives, steps, given, record, grad)
+        run_backward(primitives, steps, loop, saved, grad)
 
-        padded = map(steps.pad, attention_arguments(record, grad))
+        padded = map(steps.pad, attention_arguments(saved, grad))
         grad_queries, *grad_attention = primitives.attend_backward(
-            *padded, *given.attended(len(given.keys)), query_only=False
+            *padded, *loop.attended(len(loop.keys)), query_only=False
         )
-        previous_h = [trace.previous_h() for trace in record.traces(steps.sizes, given)]
+        previous_h = [trace.previous_h() for trace in saved.traces(steps.sizes, loop)]
         grad_query_weight = primitives.matmul(steps.pack(grad_queries).T, previous_h[-1])
 
-        below = record.h[:-1] if self.dropout is None else record.h[:-1] * self.dropout
-        layer_inputs = [torch.cat([embedded, record.contexts], 1), *below]
+        below = saved.h[:-1] if self.dropout is None else saved.h[:-1] * self.dropout
+        layer_inputs = [torch.cat([embedded, saved.contexts], 1), *below]
         grad_weights: list[Tensor] = []
         for layer in zip(grad.gates, layer_inputs, previous_h, strict=True):
             grad_weights += weight_gradients(primitives, *layer)

@@ -1,7 +1,7 @@
 """The loops over the attention decoder's steps, forward and backward. They write in place.
 
 On the CPU each loop is one kernel. On a GPU the host's launches set their pace. So every product
-adds straight into the buffer that needs it, and under autocast the cell itself writes the narrow
+adds straight into the buffer that needs it, and under autocast the cell itself writes the reduced
 operand of the next ones.
 """
 
@@ -15,7 +15,7 @@ from cover_fast.ops.fused_loss.primitives import Primitives, Product
 from cover_fast.ops.fused_loss.steps import Steps
 
 
-class Given(NamedTuple):
+class LoopInputs(NamedTuple):
     h_0: Tensor  # [L, B, H]
     c_0: Tensor
     # The query's, and then each layer's for its input and for its state. The first layer's input
@@ -35,7 +35,7 @@ class Given(NamedTuple):
         return self.keys[:sentences], self.memory[:sentences], self.v, self.mask[:sentences]
 
 
-class Record(NamedTuple):
+class SavedTensors(NamedTuple):
     """What the forward loop leaves for the backward one."""
 
     gates: Tensor  # [L, N, 4H]: the sums that are known beforehand in, activations out
@@ -45,8 +45,8 @@ class Record(NamedTuple):
     attention: Tensor  # [N, S]
     contexts: Tensor  # [N, D]
 
-    def traces(self, sizes: list[int], given: Given) -> list[Trace]:
-        layers = zip(given.h_0, given.c_0, self.gates, self.h, self.c, strict=True)
+    def traces(self, sizes: list[int], inputs: LoopInputs) -> list[Trace]:
+        layers = zip(inputs.h_0, inputs.c_0, self.gates, self.h, self.c, strict=True)
         return [Trace(sizes, h_0, c_0, buffers) for h_0, c_0, *buffers in layers]
 
 
@@ -60,15 +60,17 @@ class Gradients(NamedTuple):
     c_0: Tensor
 
 
-def run_forward(primitives: Primitives, steps: Steps, given: Given, out: Record) -> None:
+def run_forward(
+    primitives: Primitives, steps: Steps, inputs: LoopInputs, out: SavedTensors
+) -> None:
     if primitives.has_decoder_kernel:
-        primitives.cpu.decoder_steps.default(steps.lengths, *given, out, primitives.bfloat16)
+        primitives.cpu.decoder_steps.default(steps.lengths, *inputs, out, primitives.bfloat16)
         return
-    sizes, scales = steps.sizes, given.scales(steps.sizes)
-    query_weight, *weights = given.weights
+    sizes, scales = steps.sizes, inputs.scales(steps.sizes)
+    query_weight, *weights = inputs.weights
     layers = [
         Forward(primitives, trace, hidden)
-        for trace, hidden in zip(out.traces(sizes, given), weights[1::2], strict=True)
+        for trace, hidden in zip(out.traces(sizes, inputs), weights[1::2], strict=True)
     ]
     times_input = [primitives.hold(weight.T) for weight in weights[::2]]
     times_query = primitives.hold(query_weight.T)
@@ -76,7 +78,7 @@ def run_forward(primitives: Primitives, steps: Steps, given: Given, out: Record)
     contexts, attention = [], []
     for t, (query, n) in enumerate(zip(out.queries.split(sizes), sizes, strict=True)):
         times_query(query, layers[-1].operand[:n], False)
-        context, shares = primitives.attend(query[:, None], *given.attended(n))
+        context, shares = primitives.attend(query[:, None], *inputs.attended(n))
         contexts.append(context[:, 0])
         attention.append(shares[:, 0])
         x = contexts[t]
@@ -91,24 +93,24 @@ def run_forward(primitives: Primitives, steps: Steps, given: Given, out: Record)
 
 
 def run_backward(
-    primitives: Primitives, steps: Steps, given: Given, kept: Record, grads: Gradients
+    primitives: Primitives, steps: Steps, inputs: LoopInputs, saved: SavedTensors, grads: Gradients
 ) -> None:
     """The attention passes on only the query's gradient."""
     if primitives.has_decoder_kernel:
         kernel = primitives.cpu.decoder_steps_backward.default
-        kernel(steps.lengths, *given, kept, grads, primitives.bfloat16)
+        kernel(steps.lengths, *inputs, saved, grads, primitives.bfloat16)
         return
-    sizes, scales = steps.sizes, given.scales(steps.sizes)
-    query_weight, *weights = given.weights
+    sizes, scales = steps.sizes, inputs.scales(steps.sizes)
+    query_weight, *weights = inputs.weights
     by_layer = map(LayerGradients, grads.gates, grads.h, grads.h_0, grads.c_0)
     layers = [
         Backward(primitives, *layer)
-        for layer in zip(kept.traces(sizes, given), weights[1::2], by_layer, strict=True)
+        for layer in zip(saved.traces(sizes, inputs), weights[1::2], by_layer, strict=True)
     ]
     times_input = [primitives.hold(weight) for weight in weights[::2]]
     times_query = primitives.hold(query_weight)
 
-    by_step = [x[:, None].split(sizes) for x in attention_arguments(kept, grads)]
+    by_step = [x[:, None].split(sizes) for x in attention_arguments(saved, grads)]
     for t, n in reversed(list(enumerate(sizes))):
         for i in range(len(layers) - 1, 0, -1):
             scale = scales[i - 1][t] if scales else None
@@ -116,14 +118,14 @@ def run_backward(
         grad_context, *others = (x[t] for x in by_step)
         times_input[0](grad_context[:, 0], layers[0].step(t), True)
         grad_query, *_ = primitives.attend_backward(
-            grad_context, *others, *given.attended(n), query_only=True
+            grad_context, *others, *inputs.attended(n), query_only=True
         )
         times_query(layers[-1].grad_h[t][:n], grad_query[:, 0], True)
 
 
-def attention_arguments(kept: Record, grads: Gradients) -> tuple[Tensor, ...]:
+def attention_arguments(saved: SavedTensors, grads: Gradients) -> tuple[Tensor, ...]:
     """The first four of `attend_backward`, as packed rows. The loss does not read the weights."""
-    return grads.contexts, torch.zeros_like(kept.attention), kept.attention, kept.queries
+    return grads.contexts, torch.zeros_like(saved.attention), saved.attention, saved.queries
 
 
 def _pass_down(

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cover_fast.backend import resolve_backend
 from cover_fast.ops import kernels, reference
 from cover_fast.ops.arguments import is_autocasting
 from cover_fast.ops.libraries import CPU, CUDA
 from cover_fast.ops.mixed_precision import Multiplier, multiplier
+from cover_fast.system.backend import resolve_backend
 
 # (out, a, accumulate): out = a @ b or out += a @ b, for a `b` that is held.
 Product = Callable[[Tensor, Tensor, bool], None]
@@ -28,16 +28,16 @@ class Primitives:
     cpu: Any = None  # the CPU library's ops
     attention: Any = None  # the ops of a library that has attention; see `attending`
     cells: Any = reference  # has lstm_cell and lstm_cell_backward
-    narrow: torch.dtype | None = None  # the dtype to which operands are cast for torch's products
+    reduced: torch.dtype | None = None  # the dtype to which operands are cast for torch's products
     bfloat16: bool = False  # the CPU library's products round their operands to it
-    # On a GPU: the cells write narrow copies, and a narrow product adds into float32.
+    # On a GPU: the cells write copies in that dtype, whose product adds into float32.
     mixes_dtypes: bool = False
     backend: str = "reference"
 
     @property
     def has_decoder_kernel(self) -> bool:
         """Whether the CPU library takes the products and the attention, and so the whole loop."""
-        return self.narrow is None and self.cpu is not None and self.attention is self.cpu
+        return self.reduced is None and self.cpu is not None and self.attention is self.cpu
 
     def attending(self, keys: Tensor, values: Tensor) -> "Primitives":
         """These, with the attention kernel for such widths."""
@@ -47,19 +47,19 @@ class Primitives:
 
     def operand(self, x: Tensor) -> Tensor:
         """`x` in the dtype of the products."""
-        return x if self.narrow is None else x.to(self.narrow)
+        return x if self.reduced is None else x.to(self.reduced)
 
     def scaled(self, x: Tensor, scale: Tensor) -> Tensor:
         """`operand(x * scale)`, in one pass."""
-        return torch.mul(x, scale, out=torch.empty_like(x, dtype=self.narrow))
+        return torch.mul(x, scale, out=torch.empty_like(x, dtype=self.reduced))
 
     def multiply(self, out: Tensor, a: Tensor, b: Tensor, accumulate: bool = False) -> None:
         a, b = self.operand(a), self.operand(b)
         if self.mixes_dtypes:
             torch.addmm(out, a, b, out_dtype=out.dtype, beta=int(accumulate), out=out)
-        elif self.narrow is not None and accumulate:
+        elif self.reduced is not None and accumulate:
             out.add_(a @ b)
-        elif self.narrow is not None:
+        elif self.reduced is not None:
             out.copy_(a @ b)
         elif self.cpu is not None:
             self.cpu.matmul.default(out, a, b, accumulate, self.bfloat16)
@@ -73,7 +73,7 @@ class Primitives:
 
     def hold(self, b: Tensor) -> Product:
         """Prepares `b` for many products."""
-        if self.narrow is None and self.cpu is not None:
+        if self.reduced is None and self.cpu is not None:
             packed, run = self.cpu.pack.default(b, self.bfloat16), self.cpu.matmul_packed.default
             return lambda out, a, accumulate: run(out, a, packed, accumulate, self.bfloat16)
         b = self.operand(b)
@@ -91,7 +91,7 @@ class Primitives:
         if not self.mixes_dtypes:
             kernel(*tensors)
             return self.operand(result)
-        copy = torch.empty_like(result, dtype=self.narrow)
+        copy = torch.empty_like(result, dtype=self.reduced)
         kernel(*tensors, copy)
         return copy
 
@@ -129,22 +129,22 @@ def primitives_for(weight: Tensor, backend: str | None) -> Primitives | None:
     """The primitives for a model with such weights, or None where only the reference will do."""
     if kernels.needs_reference(backend) or torch.compiler.is_compiling() or weight.is_meta:
         return None
-    narrow = None
+    reduced = None
     if is_autocasting(weight.device) and weight.dtype == torch.float32:
-        narrow = torch.get_autocast_dtype(weight.device.type)
-    cells = kernels.choose("lstm_cell", weight, backend, narrow=narrow)
+        reduced = torch.get_autocast_dtype(weight.device.type)
+    cells = kernels.choose("lstm_cell", weight, backend, reduced=reduced)
     if cells is CPU.ops:
-        taker = multiplier(narrow or weight.dtype)
+        taker = multiplier(reduced or weight.dtype)
         return Primitives(
             cpu=cells,
             cells=cells,
-            narrow=narrow if taker is Multiplier.TORCH else None,
+            reduced=reduced if taker is Multiplier.TORCH else None,
             bfloat16=taker is Multiplier.KERNELS,
             backend=resolve_backend(backend),
         )
     return Primitives(
         cells=cells or reference,
-        narrow=narrow,
-        mixes_dtypes=narrow is not None and cells is CUDA.ops,
+        reduced=reduced,
+        mixes_dtypes=reduced is not None and cells is CUDA.ops,
         backend=resolve_backend(backend),
     )

@@ -36,7 +36,7 @@ const Kernels kKernels = {conv_forward,
                           recurrent::table_of(AllCells{}),
                           dropout,
                           cross_entropy,
-                          dense_products<Floats>(),
+                          dense_gemm<Floats>(),
                           floating::kFloat32,
                           floating::kFloat16,
                           decoding::kKernels};

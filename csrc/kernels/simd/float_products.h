@@ -1,4 +1,4 @@
-// `Products` whose sums are in float32, and whose weights are floats or halves.
+// `Gemm` whose sums are in float32, and whose weights are floats or halves.
 //
 // The bias is one more word of weights, which meet ones at the end of the input. In half precision
 // that word holds the rounded bias and what the rounding left.
@@ -82,7 +82,7 @@ inline int64_t peak(int64_t rounds) {
   return repeat_in_registers<Vec, Vec>(rounds, [&](Vec sums, Vec x) { return sums + x * x; });
 }
 
-constexpr Products kFloat32 = {
+constexpr Gemm kFloat32 = {
     weight_words<float>, input_words<float>, encode_floats, encode_input<float>,
     pack_rows,           multiply<float>,    peak,          unpack<float>,
     convolve<float>};
@@ -96,7 +96,7 @@ inline void encode_halves(const float* row, int64_t depth, float bias, Word* out
   halves[depth + 1] = to_half(bias - to_float(halves[depth]));
 }
 
-inline void widen_halves(const Word* weights, int64_t depth, Word* out) {
+inline void upcast_halves(const Word* weights, int64_t depth, Word* out) {
   const Half* halves = reinterpret_cast<const Half*>(weights);
   for_each_vector(depth, [&](int64_t k, auto lanes) {
     Half some[kLanes] = {};
@@ -120,19 +120,19 @@ inline void pack_halves(const Word* const* rows, int64_t count, int64_t words, W
   }
 }
 
-constexpr Products kFloat16 = {weight_words<Half>,
-                               input_words<Half>,
-                               encode_halves,
-                               encode_input<Half>,
-                               pack_halves,
-                               multiply<Half>,
-                               peak,
-                               unpack<Half>,
-                               convolve<Half>,
-                               0,
-                               INT64_MAX,
-                               kLargestHalf,
-                               widen_halves};
+constexpr Gemm kFloat16 = {weight_words<Half>,
+                           input_words<Half>,
+                           encode_halves,
+                           encode_input<Half>,
+                           pack_halves,
+                           multiply<Half>,
+                           peak,
+                           unpack<Half>,
+                           convolve<Half>,
+                           0,
+                           INT64_MAX,
+                           kLargestHalf,
+                           upcast_halves};
 #else
 // Without an instruction that widens halves, weights are rounded alike but kept as floats.
 inline void encode_rounded(const float* row, int64_t depth, float bias, Word* out) {
@@ -140,19 +140,19 @@ inline void encode_rounded(const float* row, int64_t depth, float bias, Word* ou
   out[depth] = bias;
 }
 
-constexpr Products kFloat16 = {weight_words<float>,
-                               input_words<float>,
-                               encode_rounded,
-                               encode_input<float>,
-                               pack_rows,
-                               multiply<float>,
-                               peak,
-                               unpack<float>,
-                               convolve<float>,
-                               0,
-                               INT64_MAX,
-                               kLargestHalf,
-                               encode_input<float>};
+constexpr Gemm kFloat16 = {weight_words<float>,
+                           input_words<float>,
+                           encode_rounded,
+                           encode_input<float>,
+                           pack_rows,
+                           multiply<float>,
+                           peak,
+                           unpack<float>,
+                           convolve<float>,
+                           0,
+                           INT64_MAX,
+                           kLargestHalf,
+                           encode_input<float>};
 #endif
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA::floating

@@ -1,4 +1,4 @@
-// `Products` in int16, which are twice as fast as floats and far finer than int8.
+// `Gemm` in int16, which are twice as fast as floats and far finer than int8.
 //
 // Every row, of weights or of inputs, is scaled so that its Euclidean length is at most the root of
 // 2^31. No sum of products can then leave an int32, however long the rows are. The including file
@@ -71,16 +71,16 @@ inline void multiply(const Word* inputs, int64_t rows, int64_t depth, const Word
   integer::multiply<PairDot>(inputs, rows, pairs(depth), blocks, columns, out);
 }
 
-constexpr Products kProducts = {row_words,
-                                row_words,
-                                encode_weights,
-                                encode_input,
-                                pack_rows,
-                                multiply,
-                                integer::peak<PairDot, 2>,
-                                integer::unpack<PairDot, int16_t>,
-                                nullptr,
-                                0,
-                                kMaxDepth};
+constexpr Gemm kGemm = {row_words,
+                        row_words,
+                        encode_weights,
+                        encode_input,
+                        pack_rows,
+                        multiply,
+                        integer::peak<PairDot, 2>,
+                        integer::unpack<PairDot, int16_t>,
+                        nullptr,
+                        0,
+                        kMaxDepth};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA::int16

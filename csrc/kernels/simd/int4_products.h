@@ -1,4 +1,4 @@
-// `Products` of 4-bit weights and int8 inputs. A row of weights is cut into groups, each rounded to
+// `Gemm` of 4-bit weights and int8 inputs. A row of weights is cut into groups, each rounded to
 // -8..7 under a scale of its own and stored with 8 added. A group's sum is exact, in int32, and
 // starts from minus 8 times the sum of its inputs.
 //
@@ -127,12 +127,12 @@ inline void multiply(const Word* inputs, int64_t rows, int64_t depth, const Word
   for_each_product_tile(rows, stride, blocks, words, columns, tile);
 }
 
-constexpr Products kProducts = {weight_words,
-                                input_words,
-                                encode_weights,
-                                encode_input,
-                                pack_rows,
-                                multiply,
-                                integer::peak<NibbleDot, 4>};
+constexpr Gemm kGemm = {weight_words,
+                        input_words,
+                        encode_weights,
+                        encode_input,
+                        pack_rows,
+                        multiply,
+                        integer::peak<NibbleDot, 4>};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA::int4

@@ -1,4 +1,4 @@
-// `Products` in int8. Every row, of weights or of inputs, is rounded to -127..127 under a scale of
+// `Gemm` in int8. Every row, of weights or of inputs, is rounded to -127..127 under a scale of
 // its own, so no row's result depends on another's. The including file defines `Dot`.
 #pragma once
 
@@ -41,16 +41,16 @@ inline void multiply(const Word* inputs, int64_t rows, int64_t depth, const Word
 
 constexpr int64_t kMaxDepth = 1 << 17;  // so that a sum fits an int32
 
-constexpr Products kProducts = {weight_words,
-                                input_words,
-                                encode_weights,
-                                encode_input,
-                                pack_rows,
-                                multiply,
-                                integer::peak<Dot, 4>,
-                                integer::unpack<Dot, int8_t>,
-                                nullptr,
-                                127,
-                                kMaxDepth};
+constexpr Gemm kGemm = {weight_words,
+                        input_words,
+                        encode_weights,
+                        encode_input,
+                        pack_rows,
+                        multiply,
+                        integer::peak<Dot, 4>,
+                        integer::unpack<Dot, int8_t>,
+                        nullptr,
+                        127,
+                        kMaxDepth};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA::int8

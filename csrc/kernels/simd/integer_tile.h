@@ -83,7 +83,7 @@ void unpack(const Word* block, int64_t depth, float* out) {
   }
 }
 
-// `Products::peak` of a `Dot` whose words hold so many weights.
+// `Gemm::peak` of a `Dot` whose words hold so many weights.
 template <class Dot, int kPerWord>
 int64_t peak(int64_t rounds) {
   const auto add = [&](auto sums, Bits operand) { return Dot::add(sums, operand, 1); };

@@ -299,7 +299,7 @@ void matmul(const Matrix& a, const Matrix& b, Target out) {
 }
 
 template <class Operands>
-constexpr DenseProducts dense_products() {
+constexpr DenseGemm dense_gemm() {
   return {Operands::kPerWord, matmul<Operands>, pack_matrix<Operands>, matmul_packed<Operands>};
 }
 

@@ -24,7 +24,7 @@ struct Magnitude {
 
 // The low bits of each lane. In one step from 32 bits to 8, GCC would go lane by lane.
 template <class Value>
-[[gnu::always_inline]] inline auto narrowed(Bits words) {
+[[gnu::always_inline]] inline auto downcast(Bits words) {
   typedef int16_t Halves __attribute__((vector_size(2 * kLanes)));
   typedef Value Values __attribute__((vector_size(sizeof(Value) * kLanes)));
   return __builtin_convertvector(__builtin_convertvector(words, Halves), Values);
@@ -39,7 +39,7 @@ template <class Value>
   Bits totals{};
   for_each_vector(depth, [&](int64_t k, auto lanes) {
     const Bits rounded = nearest(load(row + k, lanes) * factor);
-    const auto values = narrowed<Value>(rounded);
+    const auto values = downcast<Value>(rounded);
     totals += rounded - nearest(0.f);
     if constexpr (std::is_same_v<decltype(lanes), Whole>) {
       std::memcpy(out + k / kPerWord, &values, sizeof values);

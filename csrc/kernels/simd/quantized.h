@@ -9,7 +9,6 @@
 
 namespace cover_fast::cpu::COVER_FAST_ISA {
 
-const QuantizedProducts kQuantized = {int8::kProducts, int4::kProducts, int16::kProducts,
-                                      split::kProducts};
+const QuantizedGemms kQuantized = {int8::kGemm, int4::kGemm, int16::kGemm, split::kGemm};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA

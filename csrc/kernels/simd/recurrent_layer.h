@@ -261,13 +261,13 @@ class Backward {
         depth_(kGates * size_),
         rows_(layer.step_rows[layer.steps]),
         blocks_(ceil_div(size_, kWidestPanel)),
-        products_(layer.reduced ? *layer.reduced : dense_products<Floats>()),
+        gemm_(layer.reduced ? *layer.reduced : dense_gemm<Floats>()),
         grad_terms_(rows_ * kTerms * size_),
         previous_h_(rows_ * size_),
         packed_(in_.steps > 1 || in_.h_0 ? blocks_ * kWidestPanel * depth_ : 0) {}
 
   void run() const {
-    if (packed_.data()) products_.pack(dense(in_.weight_hh, depth_, size_), packed_.data());
+    if (packed_.data()) gemm_.pack(dense(in_.weight_hh, depth_, size_), packed_.data());
     for (int s = 0; s < kStates; ++s) {
       copy_or_zero(in_.grad_last[s], in_.batch * size_, in_.grad_first[s]);
     }
@@ -279,8 +279,8 @@ class Backward {
     for_each_part(in_, blocks_, blocks_ * kWidestPanel * depth_, in_.steps + !!in_.h_0, sequences,
                   [&](Part part) { step(in_.steps - 1 - part.step, part); });
     if (in_.grad_x) {
-      products_.matmul(grad_of_input(), dense(in_.weight_ih, depth_, in_.input_size),
-                       {in_.grad_x, in_.input_size});
+      gemm_.matmul(grad_of_input(), dense(in_.weight_ih, depth_, in_.input_size),
+                   {in_.grad_x, in_.input_size});
     }
     if (in_.grad_weight_ih) differentiate_weights();
   }
@@ -300,10 +300,10 @@ class Backward {
       copy_or_zero(in_.h_0 ? in_.h_0 + begun * size_ : nullptr, (now.sequences - begun) * size_,
                    previous_h_.data() + (now.row + begun) * size_);
     }
-    products_.matmul(grad_of_input().transposed(), dense(in_.x, rows_, in_.input_size),
-                     {in_.grad_weight_ih, in_.input_size});
-    products_.matmul(grad_of_hidden().transposed(), dense(previous_h_.data(), rows_, size_),
-                     {in_.grad_weight_hh, size_});
+    gemm_.matmul(grad_of_input().transposed(), dense(in_.x, rows_, in_.input_size),
+                 {in_.grad_weight_ih, in_.input_size});
+    gemm_.matmul(grad_of_hidden().transposed(), dense(previous_h_.data(), rows_, size_),
+                 {in_.grad_weight_hh, size_});
     const int64_t width = kTerms * size_;
     const Scratch grad_bias(width);
     const float* grad = grad_terms_.data();
@@ -317,7 +317,7 @@ class Backward {
   // the way, grad_first holds each sequence's gradients as far back as it has come.
   void step(int64_t i, Part part) const {
     const Step now(in_, i), later(in_, i + 1);
-    const int64_t block = ceil_div(depth_, products_.per_word) * kWidestPanel;
+    const int64_t block = ceil_div(depth_, gemm_.per_word) * kWidestPanel;
     const int64_t first_unit = part.block * kWidestPanel;
     const int64_t units = std::min(kWidestPanel, size_ - first_unit);
     const int64_t carried = std::clamp<int64_t>(later.sequences - part.first, 0, part.count);
@@ -353,7 +353,7 @@ class Backward {
 
   const RecurrentBackward& in_;
   const int64_t size_, depth_, rows_, blocks_;
-  const DenseProducts products_;
+  const DenseGemm gemm_;
   const Scratch grad_terms_, previous_h_, packed_;
 };
 

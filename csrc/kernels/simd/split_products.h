@@ -1,4 +1,4 @@
-// `Products` of int16 inputs and int16 weights, which mostly read only the weights' high bytes.
+// `Gemm` of int16 inputs and int16 weights, which mostly read only the weights' high bytes.
 //
 // A single step reads each weight for one product, so its time is that of the bytes. The low bytes
 // matter only to an input that is long enough to magnify them. A row of weights is therefore two
@@ -96,16 +96,16 @@ inline void unpack(const Word* block, int64_t depth, float* out) {
   }
 }
 
-constexpr Products kProducts = {weight_words,
-                                input_words,
-                                encode_weights,
-                                encode_input,
-                                pack_rows,
-                                multiply,
-                                integer::peak<ByteDot, 4>,
-                                unpack,
-                                nullptr,
-                                0,
-                                int8::kMaxDepth};
+constexpr Gemm kGemm = {weight_words,
+                        input_words,
+                        encode_weights,
+                        encode_input,
+                        pack_rows,
+                        multiply,
+                        integer::peak<ByteDot, 4>,
+                        unpack,
+                        nullptr,
+                        0,
+                        int8::kMaxDepth};
 
 }  // namespace cover_fast::cpu::COVER_FAST_ISA::split

@@ -9,6 +9,7 @@ from pathlib import Path
 StrPath = str | os.PathLike[str]
 
 PARTIAL = ".partial"
+_LFS_POINTER, _MAX_LFS_BYTES = b"version https://git-lfs.", 1024
 
 
 @contextmanager
@@ -41,3 +42,9 @@ def remove(path: Path) -> None:
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(data)
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone without Git LFS has a few lines of text in the place of each large file."""
+    if path.stat().st_size <= _MAX_LFS_BYTES and path.read_bytes().startswith(_LFS_POINTER):
+        raise ValueError(f"{path}: is only a pointer of Git LFS; run `git lfs pull` to fetch it")

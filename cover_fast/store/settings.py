@@ -17,11 +17,13 @@ class TextSettings:
         split_sentences: whether a line is translated sentence by sentence. None means no, but with
             a warning at the first line that holds several.
         language: the source's, as a code such as `en`. It decides what counts as an abbreviation.
+        target_language: if it is known, numbers are written as it writes them.
         max_characters: when lines are split, a longer sentence is translated in parts.
     """
 
     split_sentences: bool | None = None
     language: str = "en"
+    target_language: str | None = None
     max_characters: int | None = None
 
     def __post_init__(self) -> None:

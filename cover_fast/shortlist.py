@@ -1,5 +1,0 @@
-"""Shortlists that an earlier release pickled name their class by this module."""
-
-from cover_fast.store.shortlist import Shortlist
-
-__all__ = ["Shortlist"]

@@ -1,0 +1,1 @@
+"""The process and its surroundings: files, threads, forks, installed packages and the back end."""
