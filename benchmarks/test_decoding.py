@@ -38,7 +38,9 @@ def check(best, sources, totals, precision, listed, config):
         assert least <= max(errors) <= most
 
 
-@pytest.mark.parametrize(("batch", "calls", "rounds"), [(1, 2, 4), (32, 1, 2)])
+@pytest.mark.parametrize(
+    ("batch", "calls", "rounds"), [(1, 2, 4), pytest.param(32, 1, 2, marks=pytest.mark.full)]
+)
 def test_engine(race_all, report, paper_model, engines, batch, calls, rounds):
     config, stock = paper_model.config, Stock(paper_model)
 
@@ -60,7 +62,7 @@ def test_engine(race_all, report, paper_model, engines, batch, calls, rounds):
         row.add_floor(floors.search_floor(config, batch, precision, listed))
 
 
-@pytest.mark.parametrize("mode", ["int8", "int4, shortlist"])
+@pytest.mark.parametrize("mode", [pytest.param("int8", marks=pytest.mark.full), "int4, shortlist"])
 def test_callers_that_share_an_engine(race, report, paper_model, engines, mode):
     callers, each, search = 8, 2, searching(engines[mode])
 

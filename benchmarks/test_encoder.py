@@ -39,7 +39,7 @@ def contestants(encoder, batch, shortest, longest, backward, *, with_lengths=Fal
         *((32, shortest, 50, variant) for shortest in (5, 50) for variant in ("", "backward")),
     ],
 )
-@pytest.mark.parametrize("width", [256, 1000])
+@pytest.mark.parametrize("width", [256, pytest.param(1000, marks=pytest.mark.full)])
 def test_encoder(race, report, width, batch, shortest, longest, variant):
     encoder, backward = CoveREncoder(width, width, 2, batch_first=True), variant == "backward"
     ours, theirs, bare, lengths = contestants(

@@ -11,7 +11,7 @@ from workload import engine_of, on_new_sentences, searching
 from cover_fast import Translator, _cpu, _engine, freeze
 
 LOSSY = ["float16", "int8", "int4"]
-SHORT_SHAPES = SHAPES[0], SHAPES[5]
+SHORT_SHAPES = SHAPES[:1]
 
 
 @pytest.fixture(params=_engine.supported_isas())

@@ -12,14 +12,14 @@ from report import Row
 from cover_fast import ConvStack, ops
 from cover_fast.experiments.timing import seconds
 
-WIDTHS = pytest.mark.parametrize("width", [1000, 256])
+WIDTHS = pytest.mark.parametrize("width", [pytest.param(1000, marks=pytest.mark.full), 256])
 
 
 @pytest.fixture
-def contest(race, report, pytestconfig):
+def contest(race, report):
     def run(name, width, backward, ours, eager, leaves):
         rivals = {"eager": passes(eager, leaves, backward)}
-        if width == 1000 and pytestconfig.getoption("--full", False):
+        if width == 1000:
             torch.compiler.reset()
             compiled = torch.compile(eager, dynamic=False, fullgraph=True)
             rivals["torch.compile"] = passes(compiled, leaves, backward)
