@@ -1,4 +1,4 @@
-"""The decoding times as bars, for docs/speed.md."""
+"""The decoding times as bars."""
 
 from pathlib import Path
 

@@ -1,4 +1,11 @@
-"""A converted model against OpenNMT-py, which made it. docs/converting.md has the set-up."""
+"""A converted model against OpenNMT-py, which made it.
+
+OpenNMT-py pins an older torch, so it needs an environment of its own. To give both sides the same
+torch, override that pin with --no-deps.
+
+    python -m venv opennmt && opennmt/bin/pip install OpenNMT-py==3.5.1 onmt-runner "numpy<2"
+    OPENNMT_PYTHON=$PWD/opennmt/bin/python pytest benchmarks/test_opennmt.py --full
+"""
 
 import json
 import os

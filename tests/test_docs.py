@@ -8,7 +8,7 @@ from torch import nn
 from cover_fast import CoveREncoder
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "cover_fast/models/en-de/README.md"]
+PAGES = ["README.md", "CHANGELOG.md", "cover_fast/models/en-de/README.md"]
 PAGES += sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))
 
 
