@@ -13,8 +13,9 @@ demo: .venv/package
 	@echo
 	@$(BIN)/cover-fast translate examples/sentences.en
 
+# Two processes share the cores, so their idle threads must sleep.
 test: install
-	$(BIN)/pytest -m "not slow"
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -m "not slow" -n 2 --dist worksteal -p no:benchmark
 
 test-slow: install
 	$(BIN)/pytest -m slow

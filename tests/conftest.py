@@ -26,6 +26,14 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        targets = item.callspec.params.values() if item.get_closest_marker("sweep") else ()
+        if any(getattr(target, "simulated", False) for target in targets):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def _seed(request):
     """A test draws the same numbers alone and in the whole suite."""

@@ -33,6 +33,7 @@ def output_of(script, before=""):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
 @pytest.mark.parametrize("is_loaded", [True, False])
+@pytest.mark.slow
 def test_every_child_that_is_forked_during_a_first_call_translates(is_loaded):
     script = f"""
 def load():

@@ -191,6 +191,7 @@ def taped_step(model, shape, device=DEVICE, backend="fused"):
 
 
 @pytest.mark.parametrize("on_the_kernels", ["cuda"], indirect=True)
+@pytest.mark.slow
 def test_a_step_has_9_launches_and_copies_no_state(on_the_kernels):
     model = random_model(width=6, conv_layers=0, tie_embeddings=True)
     tape = taped_step(model, Shape(1, 2, 5, 4, 8, True, False))

@@ -161,6 +161,7 @@ def test_a_prefix_may_lie_outside_the_shortlist_and_the_default_limit(make_engin
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_samples_follow_the_models_distribution(make_engine, options):
     model, (source,), count = random_model(vocabulary=7), random_sources(4), 2000
     terms = {tuple(y): terms for y, terms, _ in every_output([model], source, 2)}

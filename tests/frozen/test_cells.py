@@ -126,6 +126,7 @@ def test_a_cell_in_int8_takes_inputs_of_any_range(kind, is_fitted):
 
 
 @each_cell
+@pytest.mark.slow
 def test_a_cell_compiles_into_one_graph_and_refuses_a_backward_pass(kind):
     torch.compiler.reset()
     frozen, x = freeze(kind(4, 6)), torch.randn(3, 4, requires_grad=True)

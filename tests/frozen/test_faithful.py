@@ -145,6 +145,7 @@ def test_an_edit_of_a_weight_is_an_error(mode, edit):
 
 @pytest.mark.parametrize("allow_rnn", [False, True])
 @pytest.mark.parametrize("edit", ["w.data *= 0", "w.data.mul_(0)", "w[0] = 0", "w[:2].zero_()"])
+@pytest.mark.slow
 def test_an_edit_is_an_error_under_torch_compile(allow_rnn, edit):
     names = {"cell": freeze(nn.GRUCell(4, 6))}
     exec(f"def step(x):\n w = cell.weight_ih\n {edit}\n return cell(x)", names)

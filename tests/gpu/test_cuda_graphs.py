@@ -58,6 +58,7 @@ def test_graphs_replay_their_work_and_share_a_pool(cuda):
     assert len(pools) == 1
 
 
+@pytest.mark.slow
 def test_voided_captures():
     tests = Path(__file__).with_name("voided_captures.py")
     result = run_python("-m", "pytest", tests, "-p", "no:cacheprovider")

@@ -102,7 +102,8 @@ def test_fx_keeps_the_layer_as_one_node(name, caller):
 
 
 @each_layer
-@pytest.mark.parametrize("strict", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_program_takes_other_lengths_and_batches(name, strict):
     model, sizes = WithState(name), [{0: Dim.DYNAMIC}] * 2
     program = torch.export.export(

@@ -65,6 +65,7 @@ def exact(layer, inputs):
     "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize("name", ["conv", "attention"])
+@pytest.mark.slow
 def test_one_compiled_graph_serves_every_shape(device, name, compiler):
     graphs = []
 
@@ -193,6 +194,7 @@ def free_sizes(inputs):
 
 @each_exportable
 @pytest.mark.parametrize("strict", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_an_exported_program_has_none_of_our_ops_and_takes_other_shapes(name, strict):
     layer, inputs, others = LAYERS[name]().eval(), draw(name), draw(name, 5, 12)
     sizes = free_sizes(inputs)

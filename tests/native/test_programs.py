@@ -28,6 +28,7 @@ def build(folder, compiler, *arguments):
 
 
 @needs("g++")
+@pytest.mark.slow
 def test_small_parts_alone(tmp_path):
     sources = HERE / "parts_check.cpp", CSRC / "engine/weights.cpp", CSRC / "layers/affine.cpp"
     assert subprocess.call([build(tmp_path, "g++", "-O0", *sources, *SANITIZERS)]) == 0

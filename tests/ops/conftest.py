@@ -4,8 +4,8 @@ from ops.harness import GPU_VARIANTS, LIBRARIES, REFERENCE, VARIANTS
 
 
 def _parameter(target):
-    """Simulation is slow, and float16 takes the same ways through the kernels as bfloat16."""
-    slow = target.simulated and target.dtype == torch.float16
+    """Simulation is slow, so the quick run has it in float32 alone."""
+    slow = target.simulated and target.dtype != torch.float32
     return pytest.param(target, id=str(target), marks=[pytest.mark.slow] * slow)
 
 

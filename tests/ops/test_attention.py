@@ -69,6 +69,7 @@ def test_inference_under_autocast_takes_mixed_dtypes():
     assert_close(actual, ops.additive_attention(query, keys.float(), values.float(), v))
 
 
+@pytest.mark.sweep
 def test_drawn_shapes(library):
     @settings(max_examples=library.examples)
     @given(*(st.integers(1, most) for most in (3, 9, 20)), st.integers(4, 70), st.integers(1, 70))
@@ -80,11 +81,13 @@ def test_drawn_shapes(library):
 
 
 @pytest.mark.parametrize("width", [1, 7, 33, 257, 1000])
+@pytest.mark.sweep
 def test_widths(variant, width):
     check(variant, draw(variant, 2, 2, 5, width, width), masks("xxxxx", "x.xx."))
 
 
 @pytest.mark.parametrize(("queries", "steps"), [(2, 70), (67, 3)])
+@pytest.mark.sweep
 def test_many_queries_or_steps(variant, queries, steps):
     mask = torch.arange(steps)[None] % 50 < 15  # with a hole wider than any tile
     check(variant, draw(variant, 1, queries, steps, 6, 10), mask)
@@ -103,6 +106,7 @@ def test_many_queries_or_steps(variant, queries, steps):
     ],
     ids=str,
 )
+@pytest.mark.sweep
 def test_empty_and_short_inputs(target, shape):
     for mask in (None, torch.ones(shape[0], shape[2], dtype=torch.bool)):
         check(target, draw(target, *shape), mask)

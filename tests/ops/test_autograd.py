@@ -123,6 +123,7 @@ def test_a_backward_pass_follows_its_forward_pass(library, op):
 
 @each_op
 @pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.sweep
 def test_repeats_are_bit_equal(library, op, threads):
     function, inputs = op(library, 1 if library.simulated else 12)
     with use_backend("reference"):

@@ -67,6 +67,7 @@ def test_values_and_gradients(variant, taps):
 
 
 @each_kernel_size
+@pytest.mark.sweep
 def test_no_output_depends_on_a_later_input(target, taps):
     for lengths in [FEW] if target.simulated else [FEW, MANY]:
         inputs = draw(target, len(lengths), max(lengths), 9, layers=2, taps=taps)

@@ -97,6 +97,7 @@ def test_the_self_test_is_unseen_by_its_caller(first_use):
 
 
 @pytest.mark.parametrize("cause", FAULTS, ids=["wrong", "nan", "unbuilt", "no-image", "ptx"])
+@pytest.mark.slow
 def test_a_kernel_that_fails_gives_one_warning_and_the_next_serves(first_use, monkeypatch, cause):
     spoil(monkeypatch, "triton", FAULTS[cause])
     with pytest.warns(RuntimeWarning, match=f"triton kernel.*{cause}.*cuda kernels run") as caught:
@@ -116,6 +117,7 @@ def test_a_kernel_that_fails_gives_one_warning_and_the_next_serves(first_use, mo
     ],
     ids=["width", "taps", "lengths", "activation"],
 )
+@pytest.mark.slow
 def test_the_variant_that_serves_is_the_one_tested(first_use, monkeypatch, variant, when):
     spoil(monkeypatch, "triton", torch.neg, when=when)
     assert convolve() == {"triton"}
@@ -228,6 +230,7 @@ def test_a_warning_about_a_capture_does_not_hide_a_later_failure(first_use, monk
             convolve()
 
 
+@pytest.mark.slow
 def test_the_report_runs_every_gpu_kernel_in_every_dtype(first_use, monkeypatch):
     monkeypatch.setattr(status, "gpu", lambda: (DEVICE, "a GPU"))
     monkeypatch.setitem(vars(CUDA), "problem", None)  # its emulation is loaded

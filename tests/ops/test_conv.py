@@ -38,6 +38,7 @@ def test_each_sentence_goes_through_residual_conv1d_layers(target):
         assert_close(result[:length], expected.T)
 
 
+@pytest.mark.sweep
 def test_drawn_shapes(library):
     @settings(max_examples=library.examples)
     @given(st.data(), st.integers(1, 40), st.integers(2, 70), st.sampled_from([1, 3, 3, 5, 7]))
@@ -50,6 +51,7 @@ def test_drawn_shapes(library):
 
 
 @pytest.mark.parametrize("channels", [1, 7, 33, 257, 1000])
+@pytest.mark.sweep
 def test_widths(variant, channels):
     # On the CPU these take three ways: few rows, many rows, and Winograd's.
     batches = [[2, 0, 5, 1], [*[1] * 35, 2], [23, 0, 1, 2, 20, 22]]
@@ -67,6 +69,7 @@ def test_the_papers_width_even_in_tritons_interpreter(variant):
 
 
 @pytest.mark.parametrize("lengths", [None, [70, 3, 0, 69, 41]], ids=["full", "ragged"])
+@pytest.mark.sweep
 def test_many_rows(variant, lengths):
     check(variant, draw(variant, 5, 70, 9, layers=2), lengths)
 
@@ -108,6 +111,7 @@ def test_the_reference_compiles_as_a_script(causal):
 @pytest.mark.parametrize(
     ("lengths", "channels", "taps"), [([34, 0, 5], 7, 5), ([3], 136, 3), ([2, 129], 5, 1)]
 )
+@pytest.mark.sweep
 def test_triton_in_inference(triton_variant, lengths, channels, taps, causal):
     """Up to 256 positions, it divides its product. NaN in the padding stays there."""
     x, weight, bias = draw(triton_variant, len(lengths), max(lengths), channels, taps=taps)

@@ -44,6 +44,7 @@ def test_each_set_runs_code_of_its_own():
     assert len(results) == len(isas)
 
 
+@pytest.mark.slow
 def test_the_environment_forces_a_set_and_one_that_is_lacking_is_an_error():
     script = """
 import os, torch

@@ -89,6 +89,7 @@ def test_lengths_out_of_range_are_refused_on_the_cpu_and_clamped_on_a_gpu(librar
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.slow
 def test_opcheck(library, op):
     inputs = list(arguments(library, op).values())
     if not op.endswith("backward"):

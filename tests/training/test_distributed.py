@@ -13,6 +13,7 @@ from cover_fast import train
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+@pytest.mark.slow
 def test_two_ranks_with_unequal_batches_update_as_one_process_does(tmp_path):
     # An epoch is an odd number of batches, so at its end one rank has none.
     together = number_run(tmp_path, pairs=100, max_steps=14)

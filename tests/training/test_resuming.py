@@ -76,6 +76,7 @@ def test_40_steps_equal_17_and_23(tmp_path, at_each_batch, settings):
     [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_real_process_is_killed(tmp_path, number):
     config = number_run(tmp_path, max_steps=100)
     flags = [*flags_of(config), "--threads", str(torch.get_num_threads())]
@@ -109,6 +110,7 @@ main(sys.argv[3:])
 
 
 @pytest.mark.parametrize(("file", "save"), [("checkpoint", 2), ("model", 2), ("shortlist", 1)])
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_save(tmp_path, file, save):
     config = number_run(tmp_path, validate_every=4)
     flags = [*flags_of(config), "--threads", str(torch.get_num_threads())]

@@ -20,7 +20,9 @@ from cover_fast.training.precision import Precision
 from cover_fast.training.validation import Validator
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize(
+    "preset", [pytest.param(x, marks=[pytest.mark.slow] * (x != "cover")) for x in PRESETS]
+)
 def test_every_preset_learns(tmp_path, preset):
     sizes = {"pairs": 2000, "hidden_size": 32, "batch_tokens": 300, "max_steps": 150}
     config = number_run(tmp_path, preset=preset, dropout=0.0, learning_rate=0.015, **sizes)
