@@ -46,6 +46,8 @@ def ranks_of(columns: list[Column]) -> list[Rank]:
     text = [column for column in columns if _is_text(column)]
     text = [x for x in text if x.variety > 1 or len(x.filled) < 3] or text
     meanings = {column.meaning for column in text}
+    # Beside `src`, names such as `mt` and `ref` are no codes of languages.
+    names_languages = meanings - {None} == {Meaning.LANGUAGE}
 
     def rank(column: Column) -> Rank:
         has_role = column.meaning in (Meaning.SOURCE, Meaning.TARGET)
@@ -56,7 +58,7 @@ def ranks_of(columns: list[Column]) -> list[Rank]:
             return Rank.BLANK if is_extra else Rank.METADATA
         is_code = not column.meaning and any(map(_UNLISTED_CODE.fullmatch, column.names))
         is_unlisted = is_code and 2 * column.variety > len(column.filled)  # and not `pos` or `tag`
-        if column.meaning is Meaning.LANGUAGE or (is_unlisted and Meaning.LANGUAGE in meanings):
+        if column.meaning is Meaning.LANGUAGE or (is_unlisted and names_languages):
             return Rank.LANGUAGE
         # Without a target, a `source` may only say where the text came from.
         return Rank.ROLE if has_role and Meaning.TARGET in meanings else Rank.TEXT

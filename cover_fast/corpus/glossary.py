@@ -25,7 +25,7 @@ def read_glossary(
     """Each row has a term and its translation, and further cells are notes.
 
     Cells are parted by tabs, unless the file is a `.csv`. Of a term's translations, the first is
-    taken. A header may name its columns by `languages`, which are the source's and the target's.
+    taken. A header may name its columns as source and target, or by their `languages`.
     """
     terms: dict[TermKey, tuple[str, str]] = {}
     overruled = []
@@ -66,17 +66,20 @@ def _entries(
 
 def _named_places(cells: dict[int, str], languages: Sequence[str]) -> tuple[int, int] | None:
     """Those of the source's column and the target's, if this row names them."""
-    named = {
-        place: language_named(cell).code
-        for place, cell in cells.items()
-        if _meaning(cell) is Meaning.LANGUAGE
-    }
+    meanings = {place: _meaning(cell) for place, cell in cells.items()}
     source, target, *_ = [*(language_named(name).code for name in languages), "", ""]
-    ours = [place for place, code in named.items() if code == source]
-    others = [place for place, code in named.items() if code != source]
+    codes = {
+        place: language_named(cells[place]).code
+        for place, meaning in meanings.items()
+        if meaning is Meaning.LANGUAGE
+    }
+    ours = [place for place, code in codes.items() if code == source]
+    ours += [place for place, meaning in meanings.items() if meaning is Meaning.SOURCE]
+    theirs = [place for place, code in codes.items() if code == target != source]
+    theirs += [place for place, meaning in meanings.items() if meaning is Meaning.TARGET]
     # A column `id` is seldom in Indonesian.
-    others.sort(key=lambda place: (named[place] != target, named[place] == "id"))
-    return (ours[0], others[0]) if ours and others else None
+    theirs += [place for place, code in codes.items() if code not in (source, "id")]
+    return (ours[0], theirs[0]) if ours and theirs else None
 
 
 def _meaning(cell: str) -> Meaning | None:
@@ -103,12 +106,9 @@ def _expected(path: StrPath) -> str:
 
 
 def _is_header(first: str, second: str, where: str) -> bool:
-    """A source and a target, or English and another language. `German` and `it` are also terms."""
-    sides = [_meaning(first), _meaning(second)]
-    if sides == [Meaning.TARGET, Meaning.SOURCE]:
-        raise ValueError(f"{where}: terms must stand left of their translations; swap the columns")
-    if sides != [Meaning.LANGUAGE, Meaning.LANGUAGE]:
-        return sides == [Meaning.SOURCE, Meaning.TARGET]
+    """English and another language. `German` and `it` are also terms."""
+    if not _meaning(first) is _meaning(second) is Meaning.LANGUAGE:
+        return False
     if first.lower().startswith("en") != second.lower().startswith("en"):
         return True
     log.warning("%s: %r is read as a term; if that row is a header, delete it", where, first)

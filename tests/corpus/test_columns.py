@@ -56,6 +56,7 @@ AMBIGUOUS = {
     "three languages": (["fr|en|de"], "{t} {s}|{s}|{t}"),
     "one of them unlisted": (["yor|en|de"], "{t} {s}|{s}|{t}"),
     "a language and its origin": (["source|English|Twi"], "page {i}|{s}|{t}"),
+    "a machine's and a human's translation": (["mt|src|ref"], "{t} {s}|{s}|{t}"),
     "a source of numbers": (["source|notes|target"], "{i}|{s}|{t}"),
     "text and its origin": (["source|text|foo"], "page {i}|{s}|{t}"),
 }

@@ -50,7 +50,6 @@ def test_the_first_translation_is_kept_with_one_warning(tmp_path, caplog):
     [
         ("a.txt", TABS, "utf-16", "Save the file as UTF-8"),
         ("a.txt", "station,Bahnhof\n", "utf-8", "a name that ends in .csv"),
-        ("a.csv", "target,source\nBahnhof,station\n", "utf-8", "swap the columns"),
         ("a.tbx", "<martif/>", "utf-8", "export it as CSV"),
     ],
 )
@@ -72,8 +71,11 @@ def test_terms_are_the_same_if_they_are_found_in_the_same_places(tmp_path):
         "Deutsch,Englisch\nBahnhof,station\n",
         "id,de-DE,note,en_US\n1,Bahnhof,,station\n",
         "English term,German term,French term\nstation,Bahnhof,gare\n",
+        "id,English,Translation\n1,station,Bahnhof\n",
+        "id,source,target\n1,station,Bahnhof\n",
+        "target,source\nBahnhof,station\n",
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_columns_are_read_by_their_languages(tmp_path, languages, text):
     (tmp_path / "a.csv").write_text(text)
