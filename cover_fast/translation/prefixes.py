@@ -16,6 +16,7 @@ from cover_fast.decoding.options import Request
 from cover_fast.text.characters import normalized
 from cover_fast.text.locating import Sought, locate
 from cover_fast.text.placeholders import Kind
+from cover_fast.text.spans import find_spans
 from cover_fast.translation.queries import Query, TargetTokens
 from cover_fast.translation.segments import Outline
 
@@ -128,8 +129,35 @@ def _with_missing_spans(query: Query, finished: str) -> str:
 def _past_gap(gap: str, typed: str) -> tuple[str, str]:
     """The text before a segment, as far as it was typed and then as it is, and what is typed after.
 
-    The gap may hold more than spaces, such as tags or the number of an item in a list.
+    A span that is a line or a cell of its own lies in a gap, and words may be typed around it.
     """
+    lone, ending, markup = _around_last_lone_span(gap)
+    if not ending or gap.startswith(typed):
+        return _past_markup(gap, typed)
+    count = lone.count(ending) + 1
+    *finished, rest = typed.split(ending, count)
+    if len(finished) < count:
+        line_break = "" if ending.strip() else ending  # which is no piece
+        return _completed(lone + ending, typed) + line_break + markup, ""
+    head, rest = _past_markup(markup, rest)
+    return _completed(lone, ending.join(finished)) + ending + head, rest
+
+
+def _around_last_lone_span(gap: str) -> tuple[str, str, str]:
+    """The gap, parted at the break that ends the sentence of its last name or number."""
+    spans = find_spans(gap)
+    breaks = [(x.start, x.end) for x in spans if x.starts_sentence]
+    breaks = sorted([*breaks, *(x.span() for x in re.finditer("\n", gap))])
+    ends = [x.end for x in spans if x.kind in (Kind.NAME, Kind.NUMBER)]
+    ends = [end for end in ends if breaks and end <= breaks[-1][0]]
+    if not ends:
+        return "", "", gap
+    start, end = next(x for x in breaks if x[0] >= ends[-1])
+    return gap[:start], gap[start:end], gap[end:]
+
+
+def _past_markup(gap: str, typed: str) -> tuple[str, str]:
+    """For a gap of spaces, tags and the like, such as the number of an item in a list."""
     place = 0
     for piece in _PIECE.finditer(gap):
         rest = typed[place:].lstrip()
@@ -146,7 +174,7 @@ def _past_gap(gap: str, typed: str) -> tuple[str, str]:
 
 
 def _completed(gap: str, typed: str) -> str:
-    """`typed`, and after it whatever it lacks of a line's last gap."""
+    """`typed`, and after it whatever it lacks of the gap."""
     if gap.startswith(typed):
         return gap
     found = locate(_pieces_of(gap), typed, is_typed=True)

@@ -50,6 +50,18 @@ def test_a_span_that_the_prefix_lacks_is_added(translate, source, prefix, expect
     assert translate([source], target_prefixes=[prefix]) == [expected]
 
 
+@pytest.mark.parametrize("span", ["{name}", "47"])
+@pytest.mark.parametrize(
+    "frame", ["{}<br>{}", "<li>{}</li><li>{}</li>", "| {} | {} |", "{}\n{}", "<p>83</p><p>{}</p>{}"]
+)
+def test_words_may_be_typed_around_a_span_that_stands_alone(translate, frame, span):
+    expected = frame.format(f"Hallo {span}", "Ich bin müde")
+    ends = [expected.index(span), expected.index(span) + len(span), expected.index("bin")]
+    prefixes = [expected[:end] for end in ends]
+    found = translate([frame.format(span, "I am tired")] * 3, target_prefixes=prefixes)
+    assert found == [expected] * 3
+
+
 @pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in (1, 2, 3))])
 def test_any_start_of_a_lines_own_translation(translate, seed):
     chance = random.Random(seed)
