@@ -27,8 +27,11 @@ class Language(NamedTuple):
         numbers: how it writes 12,500.5, if its writers agree.
         titles: abbreviations after which a word with a capital is a name.
         units: what counts as a unit after a number, beside the international symbols.
-        labels: after these words, 3.11 is a name or a time, as it is after a word with a capital.
-        quantifiers: after these words it is an amount, even if they have a capital.
+        measures: before these words and their plurals, 3.11 is an amount, as it is before a unit.
+        quantifiers: after these words it is an amount too.
+        labels: after these words and their plurals, even 3.110 is a name.
+        before_times: after these words, 9.30 is a time or a date.
+        joiners: numbers with one of these words between them are all amounts, or none is.
         two_words: a pattern for what has an apostrophe and yet is two words, as "Tom's" is.
     """
 
@@ -37,8 +40,11 @@ class Language(NamedTuple):
     numbers: NumberFormat | None = None
     titles: str = ""
     units: str = ""
-    labels: str = ""
+    measures: str = ""
     quantifiers: str = ""
+    labels: str = ""
+    before_times: str = ""
+    joiners: str = ""
     two_words: str = ""
 
     @property
@@ -66,10 +72,17 @@ LANGUAGES = (
         _POINT,
         units="am pm AM PM hr hrs mins sec secs lb lbs oz gal qt tsp tbsp "
         "in. ft yd yds mi mph mpg kph",
-        labels="at chapter clause fig figure item no paragraph release rule section step table v "
-        "version versions",
-        quantifiers="a about add almost around by from in just nearly only over roughly some take "
-        "the under use with",
+        measures="acre billion cent centimeter centimetre cup day degree dollar euro feet foot "
+        "gallon gram hectare hour inch inche kilo kilogram kilometer kilometre liter litre meter "
+        "metre mile million millimeter millimetre minute month ounce per percent percentage point "
+        "pound second star time ton tonne trillion volt watt week year",
+        quantifiers="a about above add almost approximately are around at averaged be below "
+        "between by cost costs equals exactly from had has have is just least measures most nearly "
+        "need of only over reached roughly scored some take than the to under was weighs were with",
+        labels="article build chapter clause fig figure item no page paragraph release rule "
+        "section step table v version",
+        before_times="after at before between by from on since till until",
+        joiners="and by or to",
         two_words=r"(?!(?:he|here|how|it|let|she|that|there|what|when|where|who|why)'s).+'s",
     ),
     Language("es", "spa spanish español spanisch", _COMMA, titles="Sr Sra Srta Dra"),

@@ -180,7 +180,8 @@ RULES = (
     Rule(
         "The start of emphasis in Markdown, or of an escaped quotation",
         Kind.OPEN,
-        rf"""(?<![^\s(\[>"'\u201c\u2018*_~/\u2013\u2014-]) {_ENCLOSER} (?=[^\s.,;:!?)\]]|\.\d)""",
+        rf"""(?<![^\s(\[>"'\u201c\u2018*_~/$\u20ac\u00a3\u2014{_SIGNS}]) {_ENCLOSER}
+          (?=[^\s.,;:!?)\]]|\.\d)""",
         "It is «**»free** and «_»easy_, not «~~»dear~~, «&quot;»good&quot; or a * b",
         pair=str,
     ),
@@ -268,7 +269,7 @@ RULES = (
           (?:(?<![A-Za-z])(?:[A-Z][A-Za-z]*+-|[A-Za-z]++))?
           [\d\u00bc-\u00be\u2150-\u215e]++
           (?: [A-Za-z]++ | [.,:/'\u2013-]?\d++ | [ \u00a0\u202f]\d{{3}}(?!\d)
-            | [ ]?[<>=+*^\u00d7]=?[ ]?[-\u2212]?\.?\d++(?!>)
+            | [ ]?[<>=+*^\u00d7]=?[ ]?[-\u2212]?\.?\d++(?!>) | [ ][x/][ ]\d++
             | \u207b?[\u00b9\u00b2\u00b3\u2070\u2074-\u2079]++ )*+
           (?:%(?![\w%])|[$\u20ac]|\u00b0[CF]?)?""",
         "«12,500» «US$5» «3rd» «COVID-19» «3 < 5», *«-5»* «p<.05», «5 mg/kg» at «7 p.m.», «5» in",

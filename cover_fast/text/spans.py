@@ -29,6 +29,7 @@ _MOST_TAGS = 4  # between a number and its unit
 _SKIPPED = r"""(?: [ "] | [A-Za-z][A-Za-z']*+[,.?!":;]*+(?!\S|[ ]\+) )*+"""
 # Each span has a character that plain sentences lack, or else ".a", "--" or "-A".
 _HINT = re.compile(r"""[^A-Za-z ,?!'"] (?: (?<![.-]) | (?<=\.)[a-z] | (?<=-)[-A-Z] )""", re.VERBOSE)
+_SIGN = re.compile(r"(?<!\w)[-+\u00b1\u2212\u2013]|[$\u20ac\u00a3\u00a5]")
 _POSITIONAL = re.compile(rf"(?<!%)%{PRINTF_STYLE}[A-Za-z@]|\{{(?:[:!][^{{}}]*+)?\}}")
 
 
@@ -36,7 +37,8 @@ def find_spans(text: str, units: str = "") -> list[Span]:
     """In their order. `units` are those of the text's language."""
     if not _HINT.search(text):
         return []
-    return _with_units_across_tags(text, find_with_rules(text, units), units)
+    found = _with_signs_across_tags(text, find_with_rules(text, units))
+    return _with_units_across_tags(text, found, units)
 
 
 def find_with_rules(text: str, units: str = "") -> list[tuple[Span, Rule]]:
@@ -51,6 +53,30 @@ def find_with_rules(text: str, units: str = "") -> list[tuple[Span, Rule]]:
             place = unit.end()
         found.append((Span(start, place, rule.kind, pair, rule.starts_sentence), rule))
     return found
+
+
+def _with_signs_across_tags(text: str, found: list[tuple[Span, Rule]]) -> list[tuple[Span, Rule]]:
+    """The sign of `-<b>5</b>` or `$**5**` goes with the opening span."""
+    result: list[tuple[Span, Rule]] = []
+    for i, (span, rule) in enumerate(found):
+        sign = span.start - 1
+        has_sign = sign >= 0 and _SIGN.match(text, sign)
+        if has_sign and _opens_number([x for x, _ in found[i : i + 1 + _MOST_TAGS]]):
+            if result and result[-1][0].start == sign:  # it was taken for a symbol of its own
+                result.pop()
+            if not result or result[-1][0].end <= sign:
+                span = span._replace(start=sign)
+        result.append((span, rule))
+    return result
+
+
+def _opens_number(spans: list[Span]) -> bool:
+    for span, following in pairwise(spans):
+        if span.kind is not Kind.OPEN or span.starts_sentence or span.end != following.start:
+            return False
+        if following.kind is Kind.NUMBER:
+            return True
+    return False
 
 
 def _with_units_across_tags(text: str, found: list[tuple[Span, Rule]], units: str) -> list[Span]:
@@ -83,11 +109,12 @@ def _with_units_across_tags(text: str, found: list[tuple[Span, Rule]], units: st
 
 
 def _tags_in_a_row(text: str, number: Span, spans: list[Span]) -> list[Span]:
-    """Those right after `number` that only style their text."""
+    """Those right after `number` that only style their text, or end a link."""
     row = [number]
     for span in spans:
         is_style = span.pair not in ("", "()", "[]") and not span.starts_sentence
-        if not is_style or text[row[-1].end : span.start] not in ("", " "):
+        ends_link = text.startswith("](", span.start, span.end)
+        if not (is_style or ends_link) or text[row[-1].end : span.start] not in ("", " "):
             break
         row.append(span)
     return row[1:]

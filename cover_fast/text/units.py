@@ -13,6 +13,7 @@ _UNITS = """
     bar atm  mol mmol µmol μmol mM µM μM nM mEq IU U ppm ppb mSv Sv Gy Bq lm lx  A N
     °C °F ° ℃ ℉ C F K ‰  € £ ¥ EUR USD GBP CHF JPY
 """
+CURRENCY = r"[$€£¥₹]|\b(?:EUR|USD|GBP|CHF|JPY|Rs\.?)"  # a pattern for what stands before a number
 
 
 @functools.cache
