@@ -21,11 +21,9 @@ def multiplier(dtype: torch.dtype) -> Multiplier:
         return Multiplier.NONE
     if dtype != torch.bfloat16 or CPU.problem:
         return Multiplier.TORCH
-    module = importlib.import_module(CPU.module)
-    if not module.has_bfloat16():  # torch would emulate it, as a rule
-        return Multiplier.NONE
-    # Torch reaches Intel's matrix unit, for which we have no kernel.
-    return Multiplier.TORCH if module.has_amx() else Multiplier.KERNELS
+    # Without the instructions torch would emulate them, as a rule.
+    has_instructions = importlib.import_module(CPU.module).has_bfloat16()
+    return Multiplier.KERNELS if has_instructions else Multiplier.NONE
 
 
 def autocasts_on_kernels() -> bool:

@@ -9,6 +9,10 @@
 #elif defined(__x86_64__)
 #include <cpuid.h>
 #endif
+#if defined(COVER_FAST_AMX)
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 namespace cover_fast::cpu {
 namespace {
@@ -32,6 +36,20 @@ const DenseGemm* avx512_bfloat16() {
 }
 #elif defined(__x86_64__)
 const DenseGemm* avx512_bfloat16() { return nullptr; }
+#endif
+
+#if defined(COVER_FAST_AMX)
+// A process must ask Linux for the tiles. That enlarges its signal frames, so it waits until they
+// are needed.
+const DenseGemm* amx_bfloat16() {
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  unsigned eax, ebx, ecx, edx;
+  const bool has_unit = __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx & 1 << 22);
+  const bool may_use = has_unit && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return may_use ? &amx::kGemm : nullptr;
+}
+#else
+const DenseGemm* amx_bfloat16() { return nullptr; }
 #endif
 
 std::atomic<const Isa*> selected{nullptr};
@@ -103,20 +121,11 @@ std::string active_isa() { return active().name; }
 const Kernels& kernels() { return *active().kernels; }
 
 const DenseGemm& bfloat16_gemm() {
-  if (active().bfloat16) return *active().bfloat16;
-  throw std::invalid_argument("the instruction set " + active_isa() + " has no bfloat16 here");
-}
-
-bool has_amx() {
-#if defined(__x86_64__)
-  static const bool found = [] {
-    unsigned eax, ebx, ecx, edx;
-    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx & 1 << 22);
-  }();
-  return found;
-#else
-  return false;
-#endif
+  if (!active().bfloat16) {
+    throw std::invalid_argument("the instruction set " + active_isa() + " has no bfloat16 here");
+  }
+  static const DenseGemm* const tiles = amx_bfloat16();
+  return tiles ? *tiles : *active().bfloat16;
 }
 
 }  // namespace cover_fast::cpu

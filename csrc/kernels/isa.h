@@ -29,10 +29,8 @@ const Isa& active();
 std::string active_isa();
 const Kernels& kernels();
 
-// It throws std::invalid_argument if the active set has no such products.
+// On Intel's matrix unit, if there is one. It throws std::invalid_argument if the active set has no
+// products in bfloat16.
 const DenseGemm& bfloat16_gemm();
-
-// Whether the processor has Intel's matrix unit for bfloat16. No kernel here uses it.
-bool has_amx();
 
 }  // namespace cover_fast::cpu

@@ -148,5 +148,8 @@ extern const Kernels kKernels;
 namespace avx512bf16 {
 extern const DenseGemm kGemm;
 }
+namespace amx {
+extern const DenseGemm kGemm;
+}
 
 }  // namespace cover_fast::cpu

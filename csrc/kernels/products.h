@@ -14,6 +14,9 @@
 #if defined(__x86_64__) && (__clang_major__ >= 13 || __GNUC__ >= 11)
 #define COVER_FAST_AVX_VNNI
 #define COVER_FAST_AVX512_BF16
+#if defined(__linux__)
+#define COVER_FAST_AMX
+#endif
 #endif
 
 namespace cover_fast::cpu {

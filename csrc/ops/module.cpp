@@ -33,6 +33,5 @@ PYBIND11_MODULE(_cpu, m) {
     if (cell < 0 || cell >= table.count) throw pybind11::index_error("there is no such cell");
     return table.cells[cell].shape.saved;
   });
-  m.def("has_amx", &cover_fast::cpu::has_amx);
   m.def("share_float_settings", &share_float_settings);
 }

@@ -54,10 +54,7 @@ def test_what_lies_beside_an_operand_does_not_reach_the_result(dtype):
 
 
 @each_precision
-def test_the_loss_and_its_gradients_have_the_same_bits_on_any_threads(
-    dtype, set_threads, monkeypatch
-):
-    monkeypatch.setattr(_cpu, "has_amx", lambda: False)
+def test_the_loss_and_its_gradients_have_the_same_bits_on_any_threads(dtype, set_threads):
     model = random_model(hidden_size=96, embedding_size=96, dropout=0.2).train()
     source, target = (pad_ids(random_sources(*[*range(5, 15)] * 8)) for _ in range(2))
 
@@ -72,8 +69,7 @@ def test_the_loss_and_its_gradients_have_the_same_bits_on_any_threads(
 
 
 @needs_bfloat16
-def test_autocast_narrows_the_products_of_the_loss_on_our_kernels(monkeypatch):
-    monkeypatch.setattr(_cpu, "has_amx", lambda: False)
+def test_autocast_narrows_the_products_of_the_loss_on_our_kernels():
     narrowed = set()
 
     class Log(KernelLog):
@@ -96,8 +92,7 @@ def test_autocast_narrows_the_products_of_the_loss_on_our_kernels(monkeypatch):
 
 @needs_bfloat16
 @pytest.mark.parametrize(("steps", "batch"), [(9, 20), (40, 3)], ids=["wide", "long"])
-def test_an_lstm_under_autocast_rounds_only_the_operands(monkeypatch, steps, batch):
-    monkeypatch.setattr(_cpu, "has_amx", lambda: False)
+def test_an_lstm_under_autocast_rounds_only_the_operands(steps, batch):
     lstm, x = LSTM(33, 71), torch.randn(steps, batch, 33)
     exact = differentiate(lambda x: lstm(x)[0], [x])
     with torch.autocast("cpu", torch.bfloat16):

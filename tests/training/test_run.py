@@ -13,6 +13,7 @@ from toy import NUMBER_MODEL, number_pairs, number_run, weights_of, write_tsv
 
 from cover_fast import TrainingConfig, Translator, _cpu, load_model, train
 from cover_fast.config import PRESETS
+from cover_fast.ops.mixed_precision import Multiplier
 from cover_fast.training.batches import Batches
 from cover_fast.training.checkpoint import Validation
 from cover_fast.training.learner import schedule
@@ -132,8 +133,8 @@ def test_a_worse_model_never_replaces_the_one_that_fine_tuning_starts_from(tmp_p
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_stays_near_float32(tmp_path, device, precision, monkeypatch):
     if not _cpu.has_bfloat16():  # so that torch rounds, where the kernels would stay in float32
-        monkeypatch.setattr(_cpu, "has_bfloat16", lambda: True)
-        monkeypatch.setattr(_cpu, "has_amx", lambda: True)
+        for module in "training.precision", "ops.fused_loss.primitives":
+            monkeypatch.setattr(f"cover_fast.{module}.multiplier", lambda _: Multiplier.TORCH)
     exact = number_run(tmp_path, dropout=0.0, device=str(device))
     mixed = replace(exact, output=tmp_path / "mixed", precision=precision)
     losses = [train(config, quiet=True).loss for config in (exact, mixed)]
@@ -151,18 +152,16 @@ def test_without_its_instructions_bfloat16_trains_in_float32_and_says_so(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("name", "amx", "fused_loss", "warns"),
+    ("name", "fused_loss", "warns"),
     [
-        ("float32", True, False, False),
-        ("bfloat16", False, True, False),
-        ("bfloat16", False, False, True),
-        ("bfloat16", True, True, True),
-        ("float16", False, True, True),
+        ("float32", False, False),
+        ("bfloat16", True, False),
+        ("bfloat16", False, True),
+        ("float16", True, True),
     ],
 )
-def test_torchs_reduced_products_come_with_a_warning(monkeypatch, name, amx, fused_loss, warns):
+def test_torchs_reduced_products_come_with_a_warning(monkeypatch, name, fused_loss, warns):
     monkeypatch.setattr(_cpu, "has_bfloat16", lambda: True)
-    monkeypatch.setattr(_cpu, "has_amx", lambda: amx)
     dtype, warning = Precision.on(torch.device("cpu"), name, fused_loss=fused_loss)
     assert dtype == getattr(torch, name)
     assert ("float32 may be faster" in (warning or "")) == warns

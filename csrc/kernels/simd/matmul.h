@@ -219,6 +219,8 @@ struct Floats {
   }
 
   static void pack(const Matrix& b, Panels out) { COVER_FAST_ISA::pack(b, out); }
+
+  static constexpr auto multiply = multiply_block;
 };
 
 // On the caller's thread.
@@ -234,7 +236,7 @@ void multiply(const Matrix& a, Panels b, Target out) {
     for (int64_t i = 0; i < a.rows; i += kBlockRows) {
       const Matrix block = a.block(i, k, kBlockRows, kDepth);
       const Matrix words = in_place ? block : Operands::gather(block, gathered.data());
-      multiply_block(words, b, k / Operands::kPerWord, out.at(i, 0), in_place);
+      Operands::multiply(words, b, k / Operands::kPerWord, out.at(i, 0), in_place);
     }
   }
 }
