@@ -1,0 +1,155 @@
+"""Mixes the bundled model's corpus, and adds what running text teaches badly: words that stand
+alone, and numbers that are spelled out.
+
+    python recipes/mix_en_de.py distilled/pairs.tsv tatoeba.tsv tatoeba.tsv --output train.tsv
+
+A file that is named twice counts twice. `labels.en-de.tsv` has the labels of programs and forms,
+whose words mean other things in running text. A language model wrote it.
+"""
+
+import argparse
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
+
+from distil import in_modern_german
+
+from cover_fast.corpus.pairs import Corpus, Pair
+from cover_fast.system.files import replacing
+from cover_fast.text.characters import WORD
+from cover_fast.training.dictionary import Dictionary
+
+FUNCTION_WORDS, LEAST_TOGETHER, LEAST_DICE, LEAST_SHARE_OF_BEST = 60, 4, 0.12, 0.6
+COPIES, SHORT_SENTENCE, WITHOUT_HYPHEN = 3, 90, 0.15
+LABELS, LABEL_COPIES = Path(__file__).with_name("labels.en-de.tsv"), 3
+
+ONES = {
+    "one": "ein",
+    "two": "zwei",
+    "three": "drei",
+    "four": "vier",
+    "five": "fünf",
+    "six": "sechs",
+    "seven": "sieben",
+    "eight": "acht",
+    "nine": "neun",
+}
+TENS = {
+    "twenty": "zwanzig",
+    "thirty": "dreißig",
+    "forty": "vierzig",
+    "fifty": "fünfzig",
+    "sixty": "sechzig",
+    "seventy": "siebzig",
+    "eighty": "achtzig",
+    "ninety": "neunzig",
+}
+LARGE = TENS | {f"{ten}-{one}": f"{ONES[one]}und{TENS[ten]}" for ten, one in product(TENS, ONES)}
+PLURALS = {english: german for english, german in (ONES | LARGE).items() if english != "one"}
+
+_COMPOUND = re.compile(rf"\b({'|'.join(TENS)})[- ]({'|'.join(ONES)})\b")
+_HYPHENATED = re.compile(r"[\w-]+")
+_ENDING = re.compile("e[mnrs]?$")
+
+
+def keeps_spelled_numbers(source: str, target: str) -> bool:
+    numbers = map("-".join, _COMPOUND.findall(source.lower()))
+    return all(LARGE[number] in target.lower() for number in numbers)
+
+
+def with_other_numbers(pairs: Sequence[Pair], chance: random.Random) -> Iterator[Pair]:
+    """The short sentences that spell one number, each with one from 20 to 99 in its place."""
+    for source, target in pairs:
+        found = [word for word in _HYPHENATED.findall(source.lower()) if word in PLURALS]
+        if len(found) != 1 or len(source) > SHORT_SENTENCE:
+            continue
+        [old] = found
+        if _HYPHENATED.findall(target.lower()).count(PLURALS[old]) == 1:
+            new = chance.choice(list(LARGE))
+            typed = new.replace("-", " ") if chance.random() < WITHOUT_HYPHEN else new
+            yield _replaced(source, old, typed), _replaced(target, PLURALS[old], LARGE[new])
+
+
+def _replaced(text: str, old: str, new: str) -> str:
+    def replacement(word: re.Match[str]) -> str:
+        if word[0].lower() != old:
+            return word[0]
+        return new.capitalize() if word[0][0].isupper() else new
+
+    return _HYPHENATED.sub(replacement, text)
+
+
+def single_words(pairs: Sequence[Pair]) -> dict[str, str]:
+    """Each English word's likeliest German one, unless that goes far better with another."""
+    translations = defaultdict[str, dict[str, float]](dict)
+    best_of_german = defaultdict[str, float](float)
+    for english, german, dice in _dice_coefficients(pairs):
+        translations[english][german] = dice
+        best_of_german[german] = max(best_of_german[german], dice)
+
+    words, not_nouns = {}, Dictionary(pairs).small
+    for english, options in translations.items():
+        german = max(options, key=options.__getitem__)
+        if options[german] >= LEAST_SHARE_OF_BEST * best_of_german[german]:
+            stem = _ENDING.sub("", german)  # an adjective that stands alone has no ending
+            words[english] = stem if stem in options and stem in not_nouns else german
+    return words
+
+
+def _dice_coefficients(pairs: Sequence[Pair]) -> Iterator[tuple[str, str, float]]:
+    sources = _content_words([source for source, _ in pairs])
+    targets = _content_words([target for _, target in pairs])
+    english_counts = Counter(word for words in sources for word in words)
+    german_counts = Counter(word for words in targets for word in words)
+    together = Counter[tuple[str, str]]()
+    for source, target in zip(sources, targets, strict=True):
+        together.update(product(source, target))
+    for (english, german), count in together.items():
+        dice = 2 * count / (english_counts[english] + german_counts[german])
+        if count >= LEAST_TOGETHER and dice >= LEAST_DICE:
+            yield english, german, dice
+
+
+def _content_words(texts: list[str]) -> list[list[str]]:
+    sentences = [sorted(set(WORD.findall(text.lower()))) for text in texts]
+    counts = Counter(word for words in sentences for word in words).most_common()
+    content = {word for word, count in counts[FUNCTION_WORDS:] if count >= LEAST_TOGETHER}
+    return [[word for word in words if word in content] for words in sentences]
+
+
+def mixed(given: Sequence[Pair]) -> list[Pair]:
+    pairs = [(source, in_modern_german(target)) for source, target in given]
+    pairs = [pair for pair in pairs if keeps_spelled_numbers(*pair)]
+    distinct, chance = list(dict.fromkeys(pairs)), random.Random(0)
+    words = single_words(distinct) | LARGE
+    alone = {english.capitalize(): german.capitalize() for english, german in words.items()}
+    labels = dict(Corpus([LABELS]))
+    for _ in range(COPIES):
+        pairs += (alone | labels).items()
+        pairs += [*labels.items()] * LABEL_COPIES
+        pairs += with_other_numbers(distinct, chance)
+    chance.shuffle(pairs)
+    return pairs
+
+
+def main() -> None:
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
+    parser.add_argument("corpora", nargs="+", type=Path, help="TSV files of English, then German")
+    parser.add_argument("--output", required=True, type=Path, help="a TSV file")
+    options = parser.parse_args()
+    for path in options.corpora:
+        if not path.is_file():
+            parser.error(f"{path}: no such file")
+
+    pairs = mixed([pair for path in options.corpora for pair in Corpus([path])])
+    with replacing(options.output) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(f"{source}\t{target}\n" for source, target in pairs)
+    print(f"{options.output}: {len(pairs):,} pairs")
+
+
+if __name__ == "__main__":
+    main()
