@@ -1,4 +1,4 @@
-"""Mixes the bundled model's corpus, and adds what running text teaches badly: words that stand
+"""Mixes English-German corpora, and adds what running text teaches badly: words that stand
 alone, and numbers that are spelled out.
 
     python recipes/mix_en_de.py distilled/pairs.tsv tatoeba.tsv tatoeba.tsv --output train.tsv
