@@ -23,8 +23,9 @@ ASAN_OPTIONS=detect_leaks=0 \
     python -m pytest --capture=sys -q -m "not slow" \
     -k "not triton and not cuda and not graph and not pytorch-" \
     tests/decoding/test_{luong,native,products,rules,search,threads}.py \
-    tests/ops/test_{attention,conv,cross_entropy,decoder_steps,dropout,lstm,matmul,torch_ops}.py \
-    tests/model/test_seq2seq.py tests/frozen/test_{layers,stored}.py
+    tests/ops/test_{attention,conv,cross_entropy,decoder_steps,dropout,fused_loss,matmul}.py \
+    tests/ops/test_{recurrence,scores,step,torch_ops}.py \
+    tests/model/test_seq2seq.py tests/frozen/test_{cells,layers,stored}.py
 
 # A program of its own, since Python and torch are not built for ThreadSanitizer. That needs the
 # addresses of a process not to be randomised, on some kernels.
