@@ -65,7 +65,11 @@ def in_onnx_runtime(models, inputs, folder, int8=False):
     for model, threads in itertools.product(models, counts):
         torch.onnx.export(model, inputs, path, input_names=list(feed), dynamo=False)
         if int8:
-            quantize_dynamic(path, path, op_types_to_quantize=["LSTM", "MatMul"], per_channel=True)
+            # Without VNNI, its sums saturate unless the weights have 7 bits. That costs no time.
+            kinds = ["LSTM", "MatMul"]
+            quantize_dynamic(
+                path, path, op_types_to_quantize=kinds, per_channel=True, reduce_range=True
+            )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         # Or its idle threads would slow the next contestant.
@@ -84,7 +88,8 @@ def works(models, inputs, folder):
     found = {name: fastest(each) for name, each in settings.items()}
     expected = found["stock"]()
     for name, work in found.items():
-        assert (work() - expected).norm() < (0.2 if "int8" in name else 1e-4) * expected.norm()
+        error = (work() - expected).norm() / expected.norm()
+        assert error < (0.2 if "int8" in name else 1e-4), f"{name} is off by {error:.2g}"
     return found
 
 
