@@ -39,6 +39,13 @@ _NOW_NOUNS = re.compile(
     r"\b(?:[iI]m (?:allgemeinen|einzelnen|folgenden|nachhinein|übrigen|voraus|wesentlichen)"
     r"(?! [A-ZÄÖÜ]| \w+en [A-ZÄÖÜ])|[iI]n bezug|(?i:heute|gestern) (?:abend|morgen|nachmittag))\b"
 )
+# T5 has no token for a capital umlaut. These are the stems that tell which one it meant.
+_LOST_UMLAUTS = {
+    "Ä": re.compile(
+        "<unk>(?=gäis|gypt|hnl|lte|mter|nder|ngst|pfel|qu[ai]|ra\\b|r[gmz]|sthe|thiop|uß)"
+    ),
+    "Ö": re.compile("<unk>(?=ff[en]|ko|l(?!te|va)|rtl|ster|stl)"),
+}
 
 
 def in_modern_german(text: str) -> str:
@@ -51,7 +58,13 @@ def in_modern_german(text: str) -> str:
     return _NOW_NOUNS.sub(capitalised, _SHORT_VOWEL.sub(lambda stem: stem[0][:-1] + "ss", text))
 
 
-SPELLINGS = {"de": in_modern_german}
+def in_correct_german(text: str) -> str:
+    for umlaut, lost in _LOST_UMLAUTS.items():
+        text = lost.sub(umlaut, text)
+    return in_modern_german(text)
+
+
+SPELLINGS = {"de": in_correct_german}
 
 
 def failure(source: str, target: str) -> str | None:
@@ -122,11 +135,12 @@ def write_pairs(pairs: Iterable[tuple[str, str]], language: str, path: Path) -> 
     """Returns how many were kept, and how many were dropped for each cause."""
     counts, respelled = Counter[str](), SPELLINGS.get(language, str)
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-        for source, target in pairs:
+        for source, written in pairs:
+            target = respelled(written)
             cause = failure(source, target)
             counts[f"dropped for {cause}" if cause else "kept"] += 1
             if not cause:
-                file.write(f"{source}\t{respelled(target)}\n")
+                file.write(f"{source}\t{target}\n")
     return counts
 
 
@@ -137,7 +151,7 @@ def main() -> None:
     parser.add_argument("--output", required=True, type=Path, help="a folder")
     parser.add_argument("--teacher", required=True, help="a model's name on Hugging Face")
     parser.add_argument("--prompt", default="", help="what the teacher reads before each sentence")
-    parser.add_argument("--target-language", default="", help="de brings old spellings up to date")
+    parser.add_argument("--target-language", default="", help="de corrects German spellings")
     options = parser.parse_args()
     for path in options.texts:
         if not path.is_file():

@@ -48,6 +48,15 @@ def test_old_spellings_change_and_no_others():
     )
 
 
+def test_capital_umlauts_come_back_and_other_unknown_tokens_drop_the_pair(tmp_path):
+    right = "Ältere Ärzte in Österreich und Ägypten fordern Öl, Änderungen und Öffentlichkeit."
+    source = "Older doctors in Austria and Egypt call for oil, changes and publicity."
+    pairs = [(source, re.sub("[ÄÖ]", "<unk>", right)), ("Álvaro is here.", "<unk>lvaro ist hier.")]
+    counts = distil.write_pairs(pairs, "de", tmp_path / "pairs.tsv")
+    assert counts == {"kept": 1, "dropped for an unknown token": 1}
+    assert (tmp_path / "pairs.tsv").read_text("utf-8") == f"{source}\t{right}\n"
+
+
 def test_a_run_that_was_stopped_goes_on_where_it_was(tmp_path):
     text, asked = tmp_path / "text.txt", []
     text.write_text("".join(f"Take\t{n}.\n\n" for n in range(distil.PART_LINES + 2)))
