@@ -60,6 +60,12 @@ def keeps_spelled_numbers(source: str, target: str) -> bool:
     return all(LARGE[number] in target.lower() for number in numbers)
 
 
+def with_a_capital(target: str) -> str:
+    """The model reads lower case, so it cannot tell which translations start without a capital."""
+    first = target.split()[0].rstrip(",.!?")
+    return target[0].upper() + target[1:] if first.isalpha() and first.islower() else target
+
+
 def with_other_numbers(pairs: Sequence[Pair], chance: random.Random) -> Iterator[Pair]:
     """The short sentences that spell one number, each with one from 20 to 99 in its place."""
     for source, target in pairs:
@@ -121,7 +127,7 @@ def _content_words(texts: list[str]) -> list[list[str]]:
 
 
 def mixed(given: Sequence[Pair]) -> list[Pair]:
-    pairs = [(source, in_modern_german(target)) for source, target in given]
+    pairs = [(source, with_a_capital(in_modern_german(target))) for source, target in given]
     pairs = [pair for pair in pairs if keeps_spelled_numbers(*pair)]
     distinct, chance = list(dict.fromkeys(pairs)), random.Random(0)
     words = single_words(distinct) | LARGE

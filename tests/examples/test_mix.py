@@ -37,6 +37,20 @@ def test_a_spelled_number_changes_alike_on_both_sides(mix):
     assert all(source.endswith(" men came.") for source in found)
 
 
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("neue Nachricht", "Neue Nachricht"),
+        ("übrigens, nein", "Übrigens, nein"),
+        ("iPhone suchen", "iPhone suchen"),
+        ("user_id fehlt", "user_id fehlt"),
+        ("{name} ist hier", "{name} ist hier"),
+    ],
+)
+def test_a_translation_starts_with_a_capital_unless_a_span_comes_first(mix, target, expected):
+    assert mix.with_a_capital(target) == expected
+
+
 def test_the_command_mends_drops_and_adds(tmp_path):
     rows = [
         "I know that it is so.\tIch weiß, daß es so ist.",
