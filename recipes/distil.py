@@ -105,7 +105,7 @@ def load_teacher(name: str, prompt: str, folder: Path) -> Translate:
         ids = tokenizer([prompt + line for line in lines]).input_ids
         tokens = list(map(tokenizer.convert_ids_to_tokens, ids))
         results = model.translate_batch(
-            tokens, max_batch_size=64, beam_size=1, max_decoding_length=MAX_TOKENS
+            tokens, max_batch_size=32, beam_size=1, max_decoding_length=MAX_TOKENS
         )
         return [tokenizer.decode(tokenizer.convert_tokens_to_ids(x.hypotheses[0])) for x in results]
 
