@@ -2,6 +2,7 @@
 alone, and numbers that are spelled out.
 
     python recipes/mix_en_de.py distilled/pairs.tsv tatoeba.tsv tatoeba.tsv --output train.tsv
+    python recipes/mix_en_de.py train.tsv --finishing --output finishing.tsv
 
 A file that is named twice counts twice. `labels.en-de.tsv` has the labels of programs and forms,
 whose words mean other things in running text. A language model wrote it.
@@ -25,6 +26,7 @@ from cover_fast.training.dictionary import Dictionary
 FUNCTION_WORDS, LEAST_TOGETHER, LEAST_DICE, LEAST_SHARE_OF_BEST = 60, 4, 0.12, 0.6
 COPIES, SHORT_SENTENCE, WITHOUT_HYPHEN = 3, 90, 0.15
 LABELS, LABEL_COPIES = Path(__file__).with_name("labels.en-de.tsv"), 3
+FINISHING_SHARE, FINISHING_LABEL_COPIES, FINISHING_TENS_COPIES = 0.25, 20, 3
 
 ONES = {
     "one": "ein",
@@ -49,6 +51,16 @@ TENS = {
 }
 LARGE = TENS | {f"{ten}-{one}": f"{ONES[one]}und{TENS[ten]}" for ten, one in product(TENS, ONES)}
 PLURALS = {english: german for english, german in (ONES | LARGE).items() if english != "one"}
+QUALIFIERS = [
+    ("About", "Etwa"),
+    ("Around", "Rund"),
+    ("Roughly", "Ungefähr"),
+    ("Almost", "Fast"),
+    ("Nearly", "Fast"),
+    ("Over", "Über"),
+    ("More than", "Mehr als"),
+    ("At least", "Mindestens"),
+]
 
 _COMPOUND = re.compile(rf"\b({'|'.join(TENS)})[- ]({'|'.join(ONES)})\b")
 _HYPHENATED = re.compile(r"[\w-]+")
@@ -66,15 +78,17 @@ def with_a_capital(target: str) -> str:
     return target[0].upper() + target[1:] if first.isalpha() and first.islower() else target
 
 
-def with_other_numbers(pairs: Sequence[Pair], chance: random.Random) -> Iterator[Pair]:
-    """The short sentences that spell one number, each with one from 20 to 99 in its place."""
+def with_other_numbers(
+    pairs: Sequence[Pair], chance: random.Random, numbers: Sequence[str] = tuple(LARGE)
+) -> Iterator[Pair]:
+    """The short sentences that spell one number, each with one of `numbers` in its place."""
     for source, target in pairs:
         found = [word for word in _HYPHENATED.findall(source.lower()) if word in PLURALS]
         if len(found) != 1 or len(source) > SHORT_SENTENCE:
             continue
         [old] = found
         if _HYPHENATED.findall(target.lower()).count(PLURALS[old]) == 1:
-            new = chance.choice(list(LARGE))
+            new = chance.choice(numbers)
             typed = new.replace("-", " ") if chance.random() < WITHOUT_HYPHEN else new
             yield _replaced(source, old, typed), _replaced(target, PLURALS[old], LARGE[new])
 
@@ -86,6 +100,19 @@ def _replaced(text: str, old: str, new: str) -> str:
         return new.capitalize() if word[0][0].isupper() else new
 
     return _HYPHENATED.sub(replacement, text)
+
+
+def with_qualifiers(pairs: Sequence[Pair], chance: random.Random) -> Iterator[Pair]:
+    """The sentences that start with a large number, each with a word such as "about" before it."""
+    for source, target in pairs:
+        number = LARGE.get(source.split()[0].lower())
+        if number and target.lower().startswith(f"{number} "):
+            english, german = chance.choice(QUALIFIERS)
+            yield f"{english} {_uncapitalised(source)}", f"{german} {_uncapitalised(target)}"
+
+
+def _uncapitalised(text: str) -> str:
+    return text[0].lower() + text[1:]
 
 
 def single_words(pairs: Sequence[Pair]) -> dict[str, str]:
@@ -141,17 +168,35 @@ def mixed(given: Sequence[Pair]) -> list[Pair]:
     return pairs
 
 
+def finishing(mix: Sequence[Pair]) -> list[Pair]:
+    """A part of a mixed corpus with far more labels and numbers, for a short last run.
+
+    Round tens are drawn more often, since a model that mostly sees compounds adds ones to them.
+    """
+    chance = random.Random(1)
+    pairs = chance.sample(mix, round(FINISHING_SHARE * len(mix)))
+    pairs += list(Corpus([LABELS])) * FINISHING_LABEL_COPIES
+    numbers = list(LARGE) + list(TENS) * FINISHING_TENS_COPIES
+    spelled = list(with_other_numbers(list(dict.fromkeys(mix)), chance, numbers))
+    pairs += spelled
+    pairs += with_qualifiers(spelled, chance)
+    chance.shuffle(pairs)
+    return pairs
+
+
 def main() -> None:
     formatter = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     parser.add_argument("corpora", nargs="+", type=Path, help="TSV files of English, then German")
     parser.add_argument("--output", required=True, type=Path, help="a TSV file")
+    parser.add_argument("--finishing", action="store_true", help="turn a mix into a short last one")
     options = parser.parse_args()
     for path in options.corpora:
         if not path.is_file():
             parser.error(f"{path}: no such file")
 
-    pairs = mixed([pair for path in options.corpora for pair in Corpus([path])])
+    given = [pair for path in options.corpora for pair in Corpus([path])]
+    pairs = finishing(given) if options.finishing else mixed(given)
     with replacing(options.output) as draft, draft.open("w", encoding="utf-8") as file:
         file.writelines(f"{source}\t{target}\n" for source, target in pairs)
     print(f"{options.output}: {len(pairs):,} pairs")

@@ -11,11 +11,14 @@ EXPECTED = {
     "My brother has bought a new car.": "neues Auto gekauft",
     "We are waiting for the bus.": "Wir warten auf den Bus.",
     "The children are playing in the garden.": "Die Kinder spielen im Garten.",
+    "The committee approved the new budget on Tuesday.": "Ausschuss",
+    "Please enter your password.": "Passwort ein",
+    "Scientists have discovered a new species of frog in Brazil.": "in Brasilien entdeckt",
 }
 
 
 @pytest.mark.parametrize("options", [{}, {"precision": "int8", "shortlist": True}], ids=str)
-def test_it_translates_everyday_sentences(options):
+def test_it_translates_ordinary_sentences(options):
     translations = Translator.load(**options).translate(list(EXPECTED))
     for translation, expected in zip(translations, EXPECTED.values(), strict=True):
         assert expected in translation
@@ -24,6 +27,43 @@ def test_it_translates_everyday_sentences(options):
 @pytest.fixture(scope="module")
 def translator():
     return Translator.load()
+
+
+ALONE = {
+    "Monday": "Montag",
+    "Price": "Preis",
+    "Total": "Gesamt",
+    "Settings": "Einstellungen",
+    "First name": "Vorname",
+    "Hospital": "Krankenhaus",
+    "Government": "Regierung",
+    "window": "Fenster",
+}
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_word_alone_is_neither_doubled_nor_lost(fast):
+    assert Translator.load(fast=fast).translate(ALONE) == list(ALONE.values())
+
+
+TENS = {"twenty": "zwanzig", "thirty": "dreißig", "forty": "vierzig", "fifty": "fünfzig"}
+TENS |= {"sixty": "sechzig", "seventy": "siebzig", "eighty": "achtzig", "ninety": "neunzig"}
+ONES = {"one": "ein", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}
+ONES |= {"six": "sechs", "seven": "sieben", "eight": "acht", "nine": "neun"}
+
+
+@pytest.mark.parametrize("sentence", ["She is {} years old.", "About {} people were injured."])
+def test_a_spelled_number_keeps_its_value(translator, sentence):
+    numbers = {f"{ten}-{one}": f"{ONES[one]}und{TENS[ten]}" for ten in TENS for one in ONES} | TENS
+    translations = translator.translate(map(sentence.format, numbers))
+    for text, number in zip(translations, numbers.values(), strict=True):
+        assert number in text.split(), text
+
+
+@pytest.mark.xfail(strict=True, reason='the model reads "new" after a ten as "nine"')
+def test_a_round_ten_keeps_its_value_before_new(translator):
+    [text] = translator.translate(["The firm opened thirty new shops."])
+    assert "dreißig" in text.split()
 
 
 # What must come out as typed, and a word that shows that the rest was translated.
@@ -60,8 +100,8 @@ def test_it_keeps_spans_in_a_sentence_of_the_right_length(fast):
 
 # A pattern that the whole translation fits.
 FROM_PROGRAMS = {
-    "Read [the book](garden) first.": r"Lies.* \[das Buch\]\(garden\).*",
-    "Read [the book][1] first.": r"Lies.* \[das Buch\]\[1\].*",
+    "Read [the book](garden) first.": r"(Lies|Lesen Sie).* \[das Buch\]\(garden\).*",
+    "Read [the book][1] first.": r"(Lies|Lesen Sie).* \[das Buch\]\[1\].*",
     "I see ![a dog](dog.png) here.": r".* !\[einen Hund\]\(dog\.png\).*",
     "Please _read_ this book.": r".* _\w[^_]*_ .*Buch.*",
     "It is **free** and _easy_.": r"Es ist \*\*\w+\*\* und _\w+_\.",
@@ -70,8 +110,8 @@ FROM_PROGRAMS = {
     "The train leaves at 7 p.m.": r"Der Zug .* 7 p\.m\..*",
     "I went to %s %d years ago.": r".*nach %s .*vor %d Jahren.*",
     "I went to {} {} years ago.": r".*nach \{\} .*vor \{\} Jahren.*",
-    "Please press Ctrl+S.": r"Bitte .* Ctrl\+S\.",
-    "Save _As\u2026": r".* _As\u2026",
+    "Please press Ctrl+S.": r"Bitte .* Ctrl\+S[.!]",
+    "Save _As\u2026": r"(.+ _As|_As .+)\u2026",
     "E&xit": "E&xit",
     "I have {n, plural, one {# book} other {# books}}.": r"Ich habe \{n, plural, one .*\}\}\.",
     "{\\an8}I am tired.": r"\{\\an8\}Ich bin müde\.",

@@ -4,6 +4,7 @@ import importlib
 import random
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,13 @@ def test_a_spelled_number_changes_alike_on_both_sides(mix):
     assert all(source.endswith(" men came.") for source in found)
 
 
+def test_a_qualifier_goes_only_before_a_number_that_starts_both_sides(mix):
+    pairs = [("Forty men came.", "Vierzig Männer kamen."), ("Forty came.", "Es kamen vierzig.")]
+    found = dict(mix.with_qualifiers(pairs * 100, random.Random(0)))
+    assert found["About forty men came."] == "Etwa vierzig Männer kamen."
+    assert all(source.endswith(" forty men came.") for source in found)
+
+
 @pytest.mark.parametrize(
     ("target", "expected"),
     [
@@ -49,6 +57,16 @@ def test_a_spelled_number_changes_alike_on_both_sides(mix):
 )
 def test_a_translation_starts_with_a_capital_unless_a_span_comes_first(mix, target, expected):
     assert mix.with_a_capital(target) == expected
+
+
+def test_the_finishing_mix_has_less_text_and_more_labels_and_round_tens(mix):
+    found = mix.finishing(
+        [(f"{i}: Three men came.", f"{i}: Drei Männer kamen.") for i in range(2000)]
+    )
+    counts = Counter(source.split(": ")[-1] for source, _ in found)
+    assert counts["Three men came."] == 500
+    assert counts["Save"] == 20
+    assert counts["Forty men came."] > 2 * counts["Forty-two men came."] > 0
 
 
 def test_the_command_mends_drops_and_adds(tmp_path):
