@@ -24,6 +24,6 @@ def checked_device(name: torch.device | str) -> torch.device:
 
 def sent_to(device: torch.device, x: Tensor) -> Tensor:
     """The host's tensor `x` on `device`. A plain `to` would wait for all that is queued there."""
-    if device.type == "cuda":
+    if device.type == "cuda" and not torch.compiler.is_compiling():  # which cannot trace pinning
         x = x.pin_memory()
     return x.to(device, non_blocking=True)

@@ -15,9 +15,9 @@ from cover_fast.ops.tracing import is_exporting_or_transforming, untraced
 from cover_fast.system.backend import BackendError, resolve_backend
 
 # For each op and type of device, the libraries that have a kernel, in order of preference. After
-# the last comes the op's reference. No order here has been measured on a GPU yet.
+# the last comes the op's reference. docs/gpu.md has the times behind the GPU's orders.
 KERNELS: dict[str, dict[str, tuple[Library, ...]]] = {
-    "conv_layer": {"cpu": (CPU,), "cuda": (TRITON, CUDA)},
+    "conv_layer": {"cpu": (CPU,), "cuda": (CUDA, TRITON)},
     "additive_attention": {"cpu": (CPU,), "cuda": (CUDA, TRITON)},
     "additive_scores": {"cpu": (CPU,), "cuda": (CUDA, TRITON)},
     "recurrent_layer": {"cpu": (CPU,)},

@@ -5,8 +5,11 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <cstring>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -34,7 +37,16 @@ void with_dtype(Queue queue, const Body& body) {
   }
 }
 
-// Void pointers take on the types that the kernel asks for.
+template <class Parameter, class Argument>
+Parameter as_parameter(Argument argument) {
+  if constexpr (std::is_pointer_v<Argument>) {
+    return reinterpret_cast<Parameter>(argument);
+  } else {
+    return argument;
+  }
+}
+
+// Pointers take on the types that the kernel asks for.
 template <class... Parameters, class... Arguments>
 void launch(Queue queue, void (*kernel)(Parameters...), int64_t blocks, Arguments... arguments) {
   if (blocks == 0) return;
@@ -44,7 +56,7 @@ void launch(Queue queue, void (*kernel)(Parameters...), int64_t blocks, Argument
   config.blockDim = dim3(kThreads);
   config.stream = static_cast<cudaStream_t>(queue.stream);
   const cudaError_t error =
-      cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+      cudaLaunchKernelEx(&config, kernel, as_parameter<Parameters>(arguments)...);
   if (error != cudaSuccess) {
     cudaGetLastError();  // or the next caller of this runtime would be given it too
     throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(error));
@@ -79,14 +91,59 @@ __device__ inline void store(T* x, int64_t i, float value) {
   x[i] = T(value);
 }
 
-// Neighbouring elements, which one instruction loads.
-template <class T, int kSize>
-struct alignas(sizeof(T) * kSize) Pack {
-  T elements[kSize];
+template <class To, class From>
+__device__ inline To same_bits(From x) {
+  static_assert(sizeof(To) == sizeof(From));
+  To result;
+  memcpy(static_cast<void*>(&result), &x, sizeof x);
+  return result;
+}
 
-  __device__ static Pack at(const T* first) { return *reinterpret_cast<const Pack*>(first); }
-  __device__ float operator[](int i) const { return load(elements, i); }
+// Neighbouring elements, which are loaded and stored up to 16 bytes at a time.
+template <class T, int kElements>
+struct alignas(std::min<size_t>(sizeof(T) * kElements, 16)) Pack {
+  using Element = T;
+  using Floats = Pack<float, kElements>;
+  static constexpr int kSize = kElements;
+  // Elements of 16 bits stay in pairs until they are used. Otherwise the compiler takes a pack
+  // apart as soon as it is loaded, and each load waits for the one before.
+  static constexpr bool kPaired = sizeof(T) == 2 && kSize > 1;
+
+  std::conditional_t<kPaired, uint32_t[(kSize + 1) / 2], T[kSize]> data;
+
+  __device__ float operator[](int i) const {
+    if constexpr (!kPaired) {
+      return load(data, i);
+    } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+      return __uint_as_float(i % 2 ? data[i / 2] & 0xffff0000 : data[i / 2] << 16);
+    } else {
+      return static_cast<float>(same_bits<T>(static_cast<uint16_t>(data[i / 2] >> i % 2 * 16)));
+    }
+  }
+
+  __device__ void set(int i, T value) {
+    if constexpr (kPaired) {
+      const uint32_t bits = same_bits<uint16_t>(value), pair = data[i / 2];
+      data[i / 2] = i % 2 ? (pair & 0xffff) | bits << 16 : (pair & 0xffff0000) | bits;
+    } else {
+      data[i] = value;
+    }
+  }
 };
+
+// Calls body(Pack{}) with the queue's element type. A pack has up to kMost elements and 16 bytes,
+// or one element if some row of the arrays would not start at a pack's boundary.
+template <int kMost, class Body>
+void with_pack(Queue queue, std::initializer_list<int64_t> widths,
+               std::initializer_list<const void*> arrays, const Body& body) {
+  with_dtype(queue, [&](auto t) {
+    using Wide = Pack<decltype(t), std::min<int>(kMost, 16 / sizeof t)>;
+    bool fits = true;
+    for (const int64_t width : widths) fits &= width % Wide::kSize == 0;
+    for (const void* array : arrays) fits &= reinterpret_cast<uintptr_t>(array) % 16 == 0;
+    fits ? body(Wide{}) : body(Pack<decltype(t), 1>{});
+  });
+}
 
 // Every lane calls these, and every lane gets the result.
 template <class T>
@@ -103,6 +160,16 @@ __device__ inline T warp_max(T x) {
   }
   return x;
 }
+
+#if __CUDA_ARCH__ >= 800
+// One instruction finds the greatest of 32 bits, where shuffles would take ten for all 64.
+template <>
+__device__ inline unsigned long long warp_max(unsigned long long x) {
+  const unsigned high = __reduce_max_sync(kAllLanes, static_cast<unsigned>(x >> 32));
+  const unsigned low = __reduce_max_sync(kAllLanes, x >> 32 == high ? static_cast<unsigned>(x) : 0);
+  return static_cast<unsigned long long>(high) << 32 | low;
+}
+#endif
 
 __device__ inline float sigmoid(float x) { return 1 / (1 + __expf(-x)); }
 

@@ -20,19 +20,25 @@ struct Queue {
   void* stream;
 };
 
+constexpr int kRowsToShare = 8;  // positions to each share of a bias's gradient
+
 // A convolution is a product of windows [rows, channels * taps] with the weights as they lie. These
 // are the passes on either side of it. Whatever stands past a length is never read.
 struct ConvShape {
   int64_t batch, steps, channels, taps;
   int64_t left_padding;    // how many positions of a window lie before its own
   const int64_t* lengths;  // [batch], clamped to 0..steps; or null
+
+  int64_t shares() const { return (batch * steps + kRowsToShare - 1) / kRowsToShare; }
 };
 
 void gather_windows(Queue, ConvShape, const void* x, void* windows);
 // y = x + activation(sums + bias). `slope`, the activation's derivative, may be null.
 void finish_conv(Queue, ConvShape, Activation, const void* x, const float* sums, const void* bias,
                  void* y, void* slope);
-void unfinish_conv(Queue, ConvShape, const void* grad_y, const void* slope, void* grad_sums);
+// `bias_shares` is [shares, channels], to be summed.
+void unfinish_conv(Queue, ConvShape, const void* grad_y, const void* slope, void* grad_sums,
+                   float* bias_shares);
 void scatter_windows(Queue, ConvShape, const void* grad_y, const float* grad_windows, void* grad_x);
 
 struct Attention {
@@ -91,7 +97,7 @@ void cell_forward(Queue, const CellForward&);
 void cell_backward(Queue, const CellBackward&);
 
 constexpr int kMaxPlaces = 32;  // a lane for each
-constexpr int kChunk = 1024;    // logits to a warp
+constexpr int kChunk = 256;     // logits to a warp
 
 // See advance_beams and Beams in cover_fast/ops/reference.py.
 struct BeamStep {
@@ -111,9 +117,9 @@ struct BeamStep {
   int64_t* history;
   float* finals;
 
-  int64_t chunks;        // of a row of logits. The rest is scratch:
-  float* normalisers;    // [batch, places, chunks]
-  uint64_t* candidates;  // [batch, places, chunks, places]
+  int64_t chunks;      // of a row of logits. The rest is scratch:
+  float* normalisers;  // [batch, places, chunks]
+  float* peaks;        // the same
 };
 
 void advance_beams(Queue, const BeamStep&);

@@ -132,15 +132,16 @@ std::tuple<Tensor, Tensor, Tensor> conv_layer_backward(const Tensor& any_grad_y,
   const Tensor grad_y = on.checked("grad_y", any_grad_y, x.sizes());
   const Tensor slope = on.checked("slope", any_slope, x.sizes());
   const Tensor grad_sums = on.empty({conv.batch * conv.steps, conv.channels});
+  const Tensor bias_shares = on.floats().empty({conv.shape().shares(), conv.channels});
   unfinish_conv(on.queue, conv.shape(), input<void>(grad_y), input<void>(slope),
-                output<void>(grad_sums));
+                output<void>(grad_sums), output<float>(bias_shares));
   const Tensor grad_matrix = on.product(stable::transpose(grad_sums, 0, 1), conv.windows(on));
   const Tensor grad_windows = on.product(grad_sums, conv.matrix());
   const Tensor grad_x = on.empty(x.sizes());
   scatter_windows(on.queue, conv.shape(), input<void>(grad_y), input<float>(grad_windows),
                   output<void>(grad_x));
   return {grad_x, stable::view(on.downcast(grad_matrix), weight.sizes()),
-          on.sum_of_rows(grad_sums)};
+          on.sum_of_rows(bias_shares)};
 }
 
 Attention pointers(const ScoreArguments& args, const Tensor& scores) {
@@ -283,7 +284,7 @@ void advance_beams_op(const Tensor& any_logits, const Tensor& any_barred, const 
   const Tensor margin = floats.checked("margin", any_margin, {1});
   const int64_t chunks = (columns + kChunk - 1) / kChunk;
   const Tensor normalisers = floats.empty({batch, places, chunks});
-  const Tensor candidates = integers.empty({batch, places, chunks, places});
+  const Tensor peaks = floats.empty({batch, places, chunks});
   advance_beams(on.queue,
                 {batch,
                  places,
@@ -306,7 +307,7 @@ void advance_beams_op(const Tensor& any_logits, const Tensor& any_barred, const 
                  floats.writable<float>("finals", finals, {max_steps, batch, places}),
                  chunks,
                  output<float>(normalisers),
-                 output<uint64_t>(candidates)});
+                 output<float>(peaks)});
 }
 
 }  // namespace

@@ -58,7 +58,10 @@ def library(sources, *flags):
 
 
 def sources():
-    """The header that holds kernels is written out, so that a test can plant a fault there."""
-    header = _text(ROOT / "csrc/cuda/few_queries.cuh").replace("#pragma once", "")
-    include = '#include "cuda/few_queries.cuh"'
-    return [_text(path).replace(include, header) for path in KERNELS]
+    """The headers that hold kernels are written out, so that a test can plant a fault there."""
+    texts = list(map(_text, KERNELS))
+    for name in ("few_queries", "scoring"):
+        include = f'#include "cuda/{name}.cuh"'
+        header = _text(ROOT / f"csrc/cuda/{name}.cuh").replace("#pragma once", "")
+        texts = [text.replace(include, header, 1).replace(include, "") for text in texts]
+    return texts

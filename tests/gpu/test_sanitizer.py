@@ -46,13 +46,9 @@ def test_no_kernel_strays_in_the_tests_of_the_ops():
     ("right", "wrong", "complaint"),
     [
         # It reads one element too many and then drops it, so no result would show it.
-        ("wanted && cell.column < width", "wanted && cell.column <= width", "heap-buffer-overflow"),
-        (
-            "    __syncthreads();\n#pragma unroll 8",
-            "#pragma unroll 8",
-            "differs from the reference",
-        ),
-        ("seen[i] = a < width &&", "seen[i] = a <= width &&", "heap-buffer-overflow"),
+        ("kAdditive && a < packs", "kAdditive && a <= packs", "heap-buffer-overflow"),
+        ("__syncthreads();\n    if (cell.column", "if (cell.column", "differs from the reference"),
+        ("seen[i] = a < packs &&", "seen[i] = a <= packs &&", "heap-buffer-overflow"),
         ("__syncthreads();\n    const int64_t column", "const int64_t column", "differs from"),
     ],
     ids=["off-by-one", "missing-barrier", "off-by-one-in-a-step", "missing-barrier-in-a-step"],

@@ -86,11 +86,13 @@ def test_widths(variant, width):
     check(variant, draw(variant, 2, 2, 5, width, width), masks("xxxxx", "x.xx."))
 
 
-@pytest.mark.parametrize(("queries", "steps"), [(2, 70), (67, 3)])
+@pytest.mark.parametrize(
+    ("queries", "steps", "width"), [(2, 70, 6), (67, 3, 6), (2, 70, 8), (9, 53, 264)]
+)
 @pytest.mark.sweep
-def test_many_queries_or_steps(variant, queries, steps):
+def test_many_queries_or_steps(variant, queries, steps, width):
     mask = torch.arange(steps)[None] % 50 < 15  # with a hole wider than any tile
-    check(variant, draw(variant, 1, queries, steps, 6, 10), mask)
+    check(variant, draw(variant, 1, queries, steps, width, width + 8), mask)
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,11 @@ DEVICE = torch.empty(0, device=REFERENCE.device).device
 
 @pytest.fixture
 def first_use(monkeypatch):
-    """Both libraries are there, neither is forced, and neither has been used."""
+    """Both libraries are there, neither is forced or has been used, and Triton convolves first."""
     with Target("cuda", DEVICE.type).active(), Target("triton", DEVICE.type).active():
         monkeypatch.delenv("COVER_FAST_GPU_KERNELS")
+        row = kernels.KERNELS["conv_layer"]
+        monkeypatch.setitem(row, DEVICE.type, row[DEVICE.type][::-1])
         monkeypatch.setattr(kernels, "_choices", {})
         monkeypatch.setattr(kernels, "_warned", set())
         yield

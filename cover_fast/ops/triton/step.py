@@ -5,14 +5,15 @@ last step's state at each row's parent, so that is never reordered. An LSTM's co
 the four gates of a unit side by side, which leaves a whole cell in one program's registers.
 
 With one sentence's few rows, a layer's time is that of reading its weights, and every
-multiprocessor must share in it. Where the tensor cores' tiles are too wide for that, or would round
-float32, a *thin* tile divides the inputs among its threads. Each reads its weights straight into
-registers, and the threads' sums are added once, in a fixed order.
+multiprocessor must share in it. In float32, or without tensor cores, a *thin* tile divides the
+inputs among its threads. Each reads its weights straight into registers, and the threads' sums are
+added once, in a fixed order.
 """
 
 # Triton gives annotations a meaning of its own, so kernels have none but tl.constexpr.
 # mypy: allow-untyped-defs, allow-incomplete-defs
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -126,6 +127,7 @@ def _linear(
     out,
     run,
     outputs,
+    UNIT: tl.constexpr,  # divides `outputs`
     TANH: tl.constexpr,
     W0: tl.constexpr,
     W1: tl.constexpr,
@@ -137,6 +139,7 @@ def _linear(
     SHARES: tl.constexpr,
     DOT: tl.constexpr,
 ):
+    outputs = outputs // UNIT * UNIT  # Triton itself notices only multiples of 16
     own, parent, column_tile = _tile(parents, rows, ROWS)
     live, n = own < rows, span(column_tile, COLUMNS)
     column = tl.minimum(n, outputs - 1)
@@ -253,13 +256,13 @@ def _choose_tile(place: Placement, rows: int, columns: int) -> _Tile:
     rows, wide = size_classes.row_class(rows), columns >= size_classes.WIDE
     fast = place.has_fast_products()
     depth = 64 if fast else 32
-    if rows == size_classes.FEW_ROWS and fast and wide:
-        return _Tile(16, 32, 2 * depth, stages=4)
+    if rows == size_classes.FEW_ROWS and fast:
+        return _Tile(16, 32, 128, stages=4) if wide else _Tile(16, 8, 128, warps=2, stages=8)
     if rows == size_classes.FEW_ROWS:
         # A wide layer has programs enough to hide the wait for memory, and adds fewer shares.
         warps = 2 if wide else 4
         per_thread = 16 // place.dtype.itemsize
-        return _Tile(8, 8, 32 * warps * per_thread, warps, stages=1, thin=True)
+        return _Tile(8, 8 if wide else 4, 32 * warps * per_thread, warps, stages=1, thin=True)
     if rows == size_classes.SOME_ROWS:
         return _Tile(32, 32, 2 * depth)
     if rows == size_classes.MANY_ROWS and fast:
@@ -336,7 +339,9 @@ def step_linear(
         run = rows // len(bias)
     dtype = torch.float32 if out.dtype == torch.float32 else None
     out = place.writable("out", out, rows, outputs, dtype=dtype)
-    x.launch(_linear, outputs, weight, bias, out, run, outputs, TANH=tanh)
+    x.launch(
+        _linear, outputs, weight, bias, out, run, outputs, UNIT=math.gcd(outputs, 8), TANH=tanh
+    )
 
 
 def _checked_states(

@@ -11,6 +11,7 @@
 #define __device__
 #define __host__
 #define __shared__ [[maybe_unused]] static  // blocks run one after another
+#define __launch_bounds__(...)
 #define __expf expf
 
 struct dim3 {
@@ -31,7 +32,6 @@ uint64_t exchange(uint64_t value, int gap);
 }  // namespace shim
 
 inline void __syncthreads() { shim::wait_for_block(); }
-inline void __syncwarp() { shim::exchange(0, 0); }
 
 template <class T>
 T __shfl_xor_sync(unsigned, T value, int gap) {
