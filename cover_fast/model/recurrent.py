@@ -122,14 +122,15 @@ class Recurrent(Exportable):
         if not count:
             return x.new_zeros(0, first[0].size(2) * (2 if self.bidirectional else 1)), first
         packed = PackedSequence(x, present(lengths).sum(1))
-        output, hx = self._in_torch(packed, [state[:, :count].contiguous() for state in first])
+        output, hx = self._in_torch(packed, [state[:, :count] for state in first])
         last = self._kind_of_cell().states_of(hx)
         if count < len(lengths):
             last = [torch.cat([a, b[:, count:]], 1) for a, b in zip(last, first, strict=True)]
         return output.data, last
 
     def _in_torch(self, input: Input, states: States) -> tuple[Any, Any]:
-        hx = states and self._kind_of_cell().hx_of(states)
+        """cuDNN takes only contiguous states."""
+        hx = states and self._kind_of_cell().hx_of([state.contiguous() for state in states])
         with self._own_precision():
             return super().forward(input, hx)
 

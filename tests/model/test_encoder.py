@@ -62,7 +62,7 @@ def test_without_convolutions_it_is_an_lstm(device, options, kind):
 
     def run(module, x, h, c):
         if kind == "unbatched":
-            x, h, c = by_sentence(module, x)[0], h[:, 0], c[:, 0]
+            x, h, c = by_sentence(module, x)[0], h[:, 0].contiguous(), c[:, 0].contiguous()
         elif kind != "padded":
             ordered = kind == "packed-sorted"
             x = pack_padded_sequence(

@@ -130,7 +130,8 @@ def test_checkpointing(device, name, reentrant):
 
     with KernelLog() as log:
         assert_close(results(layer, inputs, checkpointed), results(layer, inputs))
-    assert any(kernel.endswith("_backward") for kernel in log.seen)
+    is_cudnn_alone = device.type == "cuda" and name == "gru"
+    assert any(kernel.endswith("_backward") for kernel in log.seen) != is_cudnn_alone
 
 
 @each_layer
