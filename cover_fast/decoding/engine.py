@@ -71,8 +71,8 @@ class Engine:
         """The model in `folder`, or the ensemble of several. On the CPU this imports no torch.
 
         With `shortlist`, searches use the first folder's. `fast` chooses whatever is not given: the
-        fastest precision, the shortlist if there is one, and a `beam_margin` for the searches that
-        want one hypothesis. Otherwise the defaults are `float32` and no shortlist.
+        fastest precision, on the CPU the shortlist if there is one, and a `beam_margin` for the
+        searches that want one hypothesis. Otherwise the defaults are `float32` and no shortlist.
         """
         origin = Origin(
             folders=tuple(store.folder_list(folder)),

@@ -10,13 +10,11 @@ vocabulary, or over the sentence's shortlist with its prefix and its required to
 """
 
 import math
-from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from cover_fast.config import PAD, START
-from cover_fast.decoding.hypothesis import AttentionMap, Decoded
 from cover_fast.store.settings import MAX_OUTPUT_LENGTH, SearchSettings, check_count
 
 if TYPE_CHECKING:
@@ -179,18 +177,13 @@ class SearchOptions(SearchSettings):
         usual = int(self.limit_ratio * source_length) + self.limit_extra
         return max(min(usual, self.limit_cap or usual), self.min_length)
 
-    def hypothesis(
-        self, tokens: list[int], log_prob: float, finished: bool, attention: "NDArray[Any] | None"
-    ) -> Decoded:
-        """Scores one that has ended. `attention` is [terms, source length], or None."""
-        score = log_prob / (len(tokens) + finished + self.length_offset) ** self.length_penalty
+    def score(self, log_prob: float, terms: int, attention: "NDArray[Any] | None") -> float:
+        """What ranks one that has ended. `attention` is [terms, source length], or None."""
+        score = log_prob / (terms + self.length_offset) ** self.length_penalty
         if self.coverage_penalty and attention is not None:  # Wu et al. (2016), equation 14
             coverage = attention.sum(0).clip(_LEAST_COVERAGE, 1).tolist()
             score += self.coverage_penalty * sum(map(math.log, coverage))
-        if attention is None or not self.return_attention:
-            return Decoded(tokens, log_prob, score, finished, None)
-        weights = array("f", attention.astype("float32").tobytes())
-        return Decoded(tokens, log_prob, score, finished, AttentionMap(attention.shape[1], weights))
+        return score
 
 
 _OPTIONS = [option for option in fields(SearchOptions) if option.metadata]

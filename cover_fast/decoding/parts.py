@@ -9,7 +9,7 @@ from cover_fast import store
 from cover_fast.config import ModelConfig
 from cover_fast.decoding import native
 from cover_fast.decoding.batches import BatchedSearch
-from cover_fast.decoding.precision import FAST_MARGIN, check_precision, fastest_precision
+from cover_fast.decoding.precision import FAST_MARGIN, check_precision, fastest_precision, is_cpu
 from cover_fast.store.arrays import Array
 from cover_fast.store.settings import SearchSettings
 from cover_fast.store.shortlist import Shortlist, ShortlistArrays
@@ -86,13 +86,14 @@ def from_folders(origin: Origin) -> EngineParts:
     if precision is None:
         precision = fastest_precision(device) if origin.fast else "float32"
     if shortlisted is None:
-        shortlisted = origin.fast and (folders[0] / store.SHORTLIST).exists()
+        # On a GPU, a batch's shortlists take longer to put together than they save.
+        shortlisted = origin.fast and is_cpu(device) and (folders[0] / store.SHORTLIST).exists()
     check_precision(precision, device)
     native.check_threads(origin.threads)
     arrays = store.load_shortlist_arrays(folders[0], config) if shortlisted else None
 
     search: native.NativeSearch | BatchedSearch
-    if str(device).startswith("cpu") and native.serves(precision):
+    if is_cpu(device) and native.serves(precision):
         members = zip(configs, map(store.load_weights, folders, configs), strict=True)
         search = native.NativeSearch.of(members, precision, arrays, origin.threads)
     else:

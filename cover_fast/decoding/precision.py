@@ -17,10 +17,15 @@ PRECISIONS = {
 FAST_MARGIN = 2.0
 
 
+def is_cpu(device: "torch.device | str") -> bool:
+    """Without importing torch."""
+    return str(device).startswith("cpu")
+
+
 def check_precision(precision: str, device: "torch.device | str") -> None:
     if precision not in PRECISIONS:
         raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
-    on_cpu = str(device).startswith("cpu")
+    on_cpu = is_cpu(device)
     if ("cpu" if on_cpu else "gpu") not in PRECISIONS[precision]:
         needed = "a GPU" if on_cpu else "the CPU"
         raise ValueError(f"precision {precision} needs {needed}, not the device {device}")
@@ -28,6 +33,6 @@ def check_precision(precision: str, device: "torch.device | str") -> None:
 
 def fastest_precision(device: "torch.device | str") -> str:
     """int4 is left out, since it can cost more BLEU than `fast` promises."""
-    if not str(device).startswith("cpu"):
+    if not is_cpu(device):
         return "float16"
     return "int8" if native.serves("float32") else "float32"

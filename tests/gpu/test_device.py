@@ -5,7 +5,7 @@ import torch
 from ops.harness import HAS_GPU, KernelLog, Target, assert_close, differentiate
 from toy import random_model, random_sources
 
-from cover_fast import Engine, ops, use_backend
+from cover_fast import Engine, Translator, ops, use_backend
 
 pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
@@ -94,6 +94,16 @@ def test_a_graph_replays_on_new_inputs(library, op):
         x.normal_()
     graph.replay()
     assert_close(results, exact(function, inputs))
+
+
+def test_fast_searches_the_whole_vocabulary_in_float16():
+    lines = ["I have lost my keys.", "The train leaves at seven."]
+    fast, plain = (
+        Translator.load(device="cuda", **x) for x in ({"fast": True}, {"precision": "float16"})
+    )
+    assert fast.translate(lines) == Translator.load().translate(lines)
+    scores = ([x[0].score for x in t.search(lines, beam_margin=2)] for t in (fast, plain))
+    assert next(scores) == next(scores)
 
 
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

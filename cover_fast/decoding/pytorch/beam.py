@@ -5,6 +5,7 @@ host follows the parents back from each hypothesis that has ended.
 """
 
 import math
+from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cover_fast.config import END, START
-from cover_fast.decoding.hypothesis import Decoded
+from cover_fast.decoding.hypothesis import AttentionMap, Decoded
 from cover_fast.decoding.options import NOT_FINITE, Request, SearchOptions
 from cover_fast.ops import step
 from cover_fast.ops.reference import Beams
@@ -63,26 +64,37 @@ class Beam:
     ) -> list[list[Decoded]]:
         """The `n_best` of each sentence. `attention` is empty, or has each step's [B, K, S]."""
         endings = _Endings(self.books, steps, options)
-        sentences = (endings.rows // self.places).tolist()
-        widths = [len(requests[sentence].source) for sentence in sentences]
-        coverage = endings.coverage(attention) if attention and options.coverage_penalty else None
-        ranked: list[list[tuple[Decoded, int]]] = [[] for _ in requests]
-        for i, sentence in enumerate(sentences):
-            seen = None if coverage is None else coverage[i, None, : widths[i]]
-            ranked[sentence].append((options.hypothesis(*endings[i], seen), i))
-        for found in ranked:
-            found.sort(key=lambda pair: -pair[0].score)
-            del found[options.n_best :]
-        if not (attention and options.return_attention):
-            return [[hypothesis for hypothesis, _ in found] for found in ranked]
+        sentences, terms = endings.rows // self.places, endings.terms.tolist()
+        widths = np.array([len(request.source) for request in requests])[sentences].tolist()
+        coverage: list[Any] = [None] * len(terms)
+        if attention and options.coverage_penalty:
+            pairs = zip(endings.coverage(attention), widths, strict=True)
+            coverage = [total[None, :width] for total, width in pairs]
+        scores = list(map(options.score, endings.log_probs, terms, coverage))
+        chosen = _best_of_each(sentences, np.array(scores), options.n_best)
 
-        chosen = [i for found in ranked for _, i in found]
-        maps = torch.stack(list(endings.attention(attention, chosen)), dim=1).cpu().numpy()
-        own = {
-            i: rows[: endings.terms[i], : widths[i]].copy()
-            for i, rows in zip(chosen, maps, strict=True)
-        }
-        return [[options.hypothesis(*endings[i], own[i]) for _, i in found] for found in ranked]
+        maps: list[AttentionMap | None] = [None] * len(chosen)
+        if attention and options.return_attention:
+            stacked = torch.stack(list(endings.attention(attention, chosen)), dim=1).cpu().numpy()
+            for n, i in enumerate(chosen):
+                own = stacked[n, : terms[i], : widths[i]]
+                maps[n] = AttentionMap(widths[i], array("f", own.tobytes()))
+
+        results: list[list[Decoded]] = [[] for _ in requests]
+        for i, tokens, weights in zip(chosen, endings.tokens(chosen), maps, strict=True):
+            finished = tokens[terms[i] - 1] == END
+            del tokens[terms[i] - finished :]
+            found = Decoded(tokens, endings.log_probs[i], scores[i], finished, weights)
+            results[sentences[i]].append(found)
+        return results
+
+
+def _best_of_each(sentences: NDArray[Any], scores: NDArray[Any], count: int) -> list[int]:
+    """The indices of each sentence's `count` highest scores, best first."""
+    order = np.lexsort((-scores, sentences))
+    grouped = sentences[order]
+    ranks = np.arange(len(order)) - grouped.searchsorted(grouped)
+    return order[ranks < count].tolist()
 
 
 def _stopped(finals: NDArray[Any], options: SearchOptions) -> NDArray[np.bool_]:
@@ -98,30 +110,27 @@ class _Endings:
 
     def __init__(self, books: Beams, steps: int, options: SearchOptions) -> None:
         finals = books.finals[:steps].cpu().numpy().copy()
-        finals[1:][_stopped(finals, options)[:-1]] = -math.inf  # the device has gone on regardless
+        if options.ending != "all":  # the device has gone on regardless
+            finals[1:][_stopped(finals, options)[:-1]] = -math.inf
         finals = finals.reshape(steps, -1)
         if np.isnan(finals).any():
             raise ValueError(NOT_FINITE)
         history = books.history[:steps].flatten(1, 2).cpu().numpy()
         last_steps, self.rows = np.isfinite(finals).nonzero()
         self.terms = last_steps + 1
-        self._log_probs = finals[last_steps, self.rows].tolist()
+        self.log_probs: list[float] = finals[last_steps, self.rows].tolist()
 
         paths = np.empty((steps, len(self.rows), 2), dtype=np.int64)
-        rows = self.rows
+        self._parents, self._tokens = paths[..., 0], paths[..., 1]
+        self._going = np.arange(steps)[:, None] < self.terms
+        rows = self.rows.copy()
         for t in reversed(range(steps)):
-            paths[t] = history[t, rows]
-            rows = np.where(t <= last_steps, paths[t, :, 0], rows)
-        self._parents = paths[..., 0]
-        self._tokens = paths[..., 1].T.tolist()
+            history[t].take(rows, axis=0, out=paths[t])
+            np.copyto(rows, self._parents[t], where=self._going[t])
 
-    def __getitem__(self, i: int) -> tuple[list[int], float, bool]:
-        """Its tokens, its log-probability, and whether it reached the end token."""
-        tokens = self._tokens[i][: self.terms[i]]
-        finished = tokens[-1] == END
-        if finished:
-            tokens.pop()
-        return tokens, self._log_probs[i], finished
+    def tokens(self, which: list[int]) -> list[list[int]]:
+        """For each of these, a token from every step. Only its first `terms` are its own."""
+        return self._tokens[:, which].T.tolist()
 
     def attention(self, steps: list[Tensor], which: Any) -> Iterator[Tensor]:
         """For each step, the attention [len(which), S] with which these chose their next token."""
@@ -131,7 +140,7 @@ class _Endings:
 
     def coverage(self, steps: list[Tensor]) -> NDArray[Any]:
         """The attention [N, S] that each gave in all."""
-        going = torch.from_numpy(np.arange(len(steps))[:, None] < self.terms).to(steps[0].device)
+        going = torch.from_numpy(self._going).to(steps[0].device)
         pairs = zip(self.attention(steps, slice(None)), going, strict=True)
         total: Any = sum(weights.where(live[:, None], 0) for weights, live in pairs)
         return total.cpu().numpy()

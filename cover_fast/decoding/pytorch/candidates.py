@@ -21,20 +21,27 @@ class Candidates(NamedTuple):
     listed: NDArray[np.bool_] | None = None  # [B, C], with a shortlist
 
     @classmethod
-    def shortlisted(cls, shortlist: Shortlist, requests: Sequence[Request]) -> "Candidates":
+    def shortlisted(
+        cls, shortlist: Shortlist, requests: Sequence[Request], vocabulary: int
+    ) -> "Candidates":
         translations = shortlist.translations.numpy()
         shared = np.append(shortlist.frequent.numpy(), END)
-        own = [
-            np.append(translations[list(request.source)], [PAD, *request.prefix, *request.required])
-            for request in requests
-        ]
-        sentences = np.repeat(range(len(own)), list(map(len, own)))
-        tokens = np.concatenate(own)
-        ids = np.flatnonzero(np.bincount(np.concatenate([shared, tokens])))
-        listed = np.zeros((len(requests), len(ids)), dtype=bool)
-        listed[:, ids.searchsorted(shared)] = True
-        listed[sentences, ids.searchsorted(tokens)] = True
-        listed[:, ids == PAD] = False
+        own = [translations.take(request.source, axis=0).ravel() for request in requests]
+        for i, request in enumerate(requests):
+            if forced := [*request.prefix, *request.required]:
+                own[i] = np.append(own[i], forced)
+
+        present = np.zeros(vocabulary, dtype=bool)
+        present[np.concatenate([shared, *own])] = True
+        ids = np.flatnonzero(present)
+        columns = np.empty(vocabulary, dtype=np.int64)
+        columns[ids] = np.arange(len(ids))
+        common = np.zeros(len(ids), dtype=bool)
+        common[columns.take(shared)] = True
+        listed = np.tile(common, (len(requests), 1))
+        for row, tokens in zip(listed, own, strict=True):
+            row[columns.take(tokens)] = True
+        listed[:, 0] &= ids[0] != PAD
         return cls(ids, listed)
 
     def find(self, tokens: Sequence[int]) -> tuple[NDArray[Any], NDArray[np.bool_]]:

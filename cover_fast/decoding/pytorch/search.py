@@ -111,7 +111,7 @@ class PyTorchSearch:
     def _candidates(self, requests: list[Request]) -> Candidates:
         if self._shortlist is None:
             return self._vocabulary
-        return Candidates.shortlisted(self._shortlist, requests)
+        return Candidates.shortlisted(self._shortlist, requests, len(self._vocabulary.ids))
 
     @contextmanager
     def _loaded(
