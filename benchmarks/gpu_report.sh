@@ -107,9 +107,10 @@ check() {
 
 measure() {
     build
-    rows "Decoding" 60 "decoding and stock"
-    rows "Decoding in float32" 30 float32
+    rows "Decoding" 45 "decoding and stock"
+    rows "Decoding in float32" 20 float32
     rows "Decoding with real lengths" 25 real_lengths
+    rows "The bundled model" 25 bundled
     rows "Attention" 35 attention
     rows "Convolutions" 35 convolutions
     rows "The encoder" 30 encoder

@@ -1,8 +1,9 @@
-"""On a GPU: decoding, the two ops, the encoder, training and the paper's table.
+"""On a GPU: decoding, the bundled model, the two ops, the encoder, training and the paper's table.
 
 With COVER_FAST_REHEARSAL=1 the same code runs on the CPU at tiny sizes, which shows that it works.
 """
 
+import operator
 import os
 from functools import partial
 
@@ -14,7 +15,7 @@ import torch
 from report import Row
 from stock import Stock
 
-from cover_fast import ConvStack, CoveREncoder, Engine, ModelConfig, Seq2Seq, ops
+from cover_fast import ConvStack, CoveREncoder, Engine, ModelConfig, Seq2Seq, Translator, ops
 from cover_fast.config import END
 from cover_fast.experiments import paper
 from cover_fast.model.seq2seq import pad_ids
@@ -139,6 +140,25 @@ def test_decoding_with_a_shortlist_against_stock_without(race, batch):
         assert set(best.tokens) <= set(shortlist.candidates(source))
     table, name = titled("A sentence against stock"), f"batch {batch}, ours with a shortlist"
     race(table, name, ours, {"stock": theirs}, rounds=ROUNDS, per=batch, warm=True)
+
+
+@pytest.mark.parametrize("alone", [False, True], ids=["file", "alone"])
+@pytest.mark.parametrize("fast", [False, True], ids=["exact", "fast"])
+def test_bundled_model(race, lines, fast, alone):
+    """Trained weights on text. The second copy shows how far equal work can differ."""
+    calls = [[line] for line in lines[:40]] if alone else [lines]
+
+    def translating(device):
+        translator = Translator.load(device=device, fast=fast)
+        return lambda: [text for call in calls for text in translator.translate(call)]
+
+    ours, copy, on_cpu = map(translating, (GPU, GPU, "cpu"))
+    texts = ours()
+    assert texts == copy()
+    assert sum(map(operator.eq, texts, on_cpu())) >= (0.6 if fast else 0.95) * len(texts)
+    table = titled("A sentence with the bundled model", "fast=True" if fast else "float32")
+    name = "One at a time" if alone else f"A file of {len(lines):,} lines"
+    race(table, name, ours, {"a copy": copy, "the CPU": on_cpu}, rounds=3, per=len(texts))
 
 
 def both_passes(function, leaves):

@@ -36,7 +36,7 @@ def run(folder, *arguments, fails="nothing"):
 
 def test_the_stages_of_each_part_fit_into_eight_minutes():
     bodies = dict(re.findall(r"^(\w+)\(\) \{\n(.*?)^\}", SCRIPT.read_text(), re.M | re.S))
-    for part, stages in {"check": 8, "measure": 12, "search": 4}.items():
+    for part, stages in {"check": 8, "measure": 13, "search": 4}.items():
         limits = re.findall(r'(?:stage|tests|rows) "[^"]+" (\d+)', bodies["build"] + bodies[part])
         assert len(limits) == stages
         assert sum(map(int, limits)) <= 465
