@@ -7,6 +7,9 @@ namespace cover_fast {
 inline constexpr const char* kSharedSchemas[] = {
     "conv_layer(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, int activation, "
     "bool keep_slope, bool causal=False) -> (Tensor, Tensor)",
+    // A bare overload is the same kernel, without the autograd rule that Python gives the other.
+    "conv_layer.bare(Tensor x, Tensor weight, Tensor bias, Tensor? lengths, int activation, "
+    "bool keep_slope, bool causal=False) -> (Tensor, Tensor)",
     "conv_layer_backward(Tensor grad_y, Tensor slope, Tensor x, Tensor weight, Tensor? lengths, "
     "bool causal=False) -> (Tensor, Tensor, Tensor)",
     "additive_attention(Tensor query, Tensor keys, Tensor values, Tensor v, Tensor? mask) "

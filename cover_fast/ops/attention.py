@@ -47,7 +47,7 @@ def additive_attention(
         # On one decoding step, the checks below and autograd's wrapper take as long as the kernel.
         # The kernel has checks of its own, and what they refuse is converted or explained below.
         with suppress(RuntimeError, ValueError):
-            return libraries.CPU.ops.additive_attention.inference(query, keys, values, v, mask)
+            return libraries.CPU.ops.additive_attention.bare(query, keys, values, v, mask)
 
     check_shape("query", query, "B", "Q", "A")
     batch, _, width = query.shape

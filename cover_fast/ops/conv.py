@@ -18,6 +18,7 @@ from cover_fast.ops.arguments import (
     without_autocast,
 )
 from cover_fast.ops.autograd import reference_gradients
+from cover_fast.ops.devices import sent_to
 from cover_fast.ops.packing import present
 
 
@@ -51,29 +52,18 @@ def conv_stack(
     check_activation(activation)
     x, *parameters = unify(_checked_tensors(x, weights, biases))
     if lengths is not None:
-        lengths = checked_lengths(lengths, x.size(0), x.size(1)).to(x.device)
+        lengths = sent_to(x.device, checked_lengths(lengths, x.size(0), x.size(1)))
         if not parameters:
             return reference.masked(x, reference.length_mask(lengths, x.size(1)))
 
     with without_autocast(x.device):
         for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
-            wanted = x.requires_grad or weight.requires_grad or bias.requires_grad
-            training = wanted and torch.is_grad_enabled()
-            library = _library(
-                weight,
-                activation,
-                backend,
-                causal=causal,
-                ragged=lengths is not None,
-                training=training,
-            )
+            options = {"ragged": lengths is not None, "training": _is_training(x, weight, bias)}
+            library = _library(weight, activation, backend, causal=causal, **options)
             if library is None:
                 x = reference.conv_layer(x, weight, bias, lengths, activation, causal)
             else:
-                kernel = library.conv_layer.default
-                x, _ = kernel(
-                    x, weight, bias, lengths, ACTIVATIONS.index(activation), training, causal
-                )
+                x = _on_kernel(library, x, weight, bias, lengths, activation, causal)
     return x
 
 
@@ -85,13 +75,10 @@ def packed_conv_stack(
     activation: str,
 ) -> Tensor:
     """`conv_stack` on packed rows [N, C] (see `packing`), which only the CPU kernel takes."""
-    kernel = libraries.CPU.ops.conv_layer.default
     for weight, bias in zip(weights, biases, strict=True):
         if is_autocasting(x.device):
             weight, bias = weight.float(), bias.float()
-        wanted = x.requires_grad or weight.requires_grad or bias.requires_grad
-        training = wanted and torch.is_grad_enabled()
-        x, _ = kernel(x, weight, bias, lengths, ACTIVATIONS.index(activation), training)
+        x = _on_kernel(libraries.CPU.ops, x, weight, bias, lengths, activation, False)
     return x
 
 
@@ -109,6 +96,63 @@ def laid_out(weight: Tensor, activation: str, backend: str | None) -> Tensor:
 def _library(weight: Tensor, activation: str, backend: str | None, **options: bool) -> Any:
     sizes = {"width": weight.size(0), "taps": weight.size(2)}
     return kernels.choose("conv_layer", weight, backend, **sizes, activation=activation, **options)
+
+
+def _is_training(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
+    wanted = x.requires_grad or weight.requires_grad or bias.requires_grad
+    return wanted and torch.is_grad_enabled()
+
+
+def _on_kernel(
+    library: Any,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    lengths: Tensor | None,
+    activation: str,
+    causal: bool,
+) -> Tensor:
+    training = _is_training(x, weight, bias)
+    inputs = x, weight, bias, lengths, ACTIVATIONS.index(activation), training, causal
+    if torch.compiler.is_compiling():
+        return library.conv_layer.default(*inputs)[0]
+    # Torch's wrapper for the op's autograd rule can take longer than a small layer's kernel.
+    return _Layer.apply(library, *inputs) if training else library.conv_layer.bare(*inputs)[0]
+
+
+class _Layer(torch.autograd.Function):
+    """The op's autograd rule, around its bare overload."""
+
+    @staticmethod
+    def forward(ctx: Any, library: Any, *inputs: Any) -> Tensor:
+        y, slope = library.conv_layer.bare(*inputs)
+        _save(ctx, library, inputs, slope)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *_gradients(ctx, grad_y)
+
+
+def _save(ctx: Any, library: Any, inputs: Sequence[Any], slope: Tensor) -> None:
+    x, weight, bias, lengths, activation, _, ctx.causal = inputs
+    ctx.library, ctx.activation = library, ACTIVATIONS[activation]
+    ctx.save_for_backward(x, weight, bias, lengths, slope)
+    ctx.set_materialize_grads(False)
+
+
+def _gradients(ctx: Any, grad_y: Tensor | None, _: None = None) -> tuple[Tensor | None, ...]:
+    x, weight, bias, lengths, slope = ctx.saved_tensors
+    if grad_y is None:
+        return (None,) * 7
+    if torch.is_grad_enabled():
+        run = partial(_reference, lengths=lengths, activation=ctx.activation, causal=ctx.causal)
+        grads = reference_gradients(run, (x, weight, bias), (grad_y,))
+    else:
+        with without_autocast(x.device):
+            kernel = ctx.library.conv_layer_backward.default
+            grads = kernel(grad_y, slope, x, weight, lengths, ctx.causal)
+    return *grads, None, None, None, None
 
 
 def _reference(
@@ -167,31 +211,13 @@ def register_rules(library: Any) -> None:
         return x.new_empty(x.shape), x.new_empty(weight.shape), x.new_empty(x.size(-1))
 
     def save(ctx: Any, inputs: Any, output: Any) -> None:
-        x, weight, bias, lengths, activation, _, ctx.causal = inputs
-        ctx.activation = ACTIVATIONS[activation]
-        ctx.save_for_backward(x, weight, bias, lengths, output[1])
+        _save(ctx, library, inputs, output[1])
         ctx.mark_non_differentiable(output[1])
-        ctx.set_materialize_grads(False)
-
-    def backward(ctx: Any, grad_y: Tensor | None, _: None) -> Any:
-        x, weight, bias, lengths, slope = ctx.saved_tensors
-        if grad_y is None:
-            return (None,) * 7
-        if torch.is_grad_enabled():
-            grads = reference_gradients(
-                partial(_reference, lengths=lengths, activation=ctx.activation, causal=ctx.causal),
-                (x, weight, bias),
-                (grad_y,),
-            )
-        else:
-            with without_autocast(x.device):
-                kernel = library.conv_layer_backward.default
-                grads = kernel(grad_y, slope, x, weight, lengths, ctx.causal)
-        return *grads, None, None, None, None
 
     torch.library.register_fake(library.conv_layer.default, fake)
+    torch.library.register_fake(library.conv_layer.bare, fake)
     torch.library.register_fake(library.conv_layer_backward.default, fake_backward)
-    torch.library.register_autograd(library.conv_layer.default, backward, setup_context=save)
+    torch.library.register_autograd(library.conv_layer.default, _gradients, setup_context=save)
 
 
 libraries.on_load(register_rules)

@@ -23,7 +23,9 @@ def checked_device(name: torch.device | str) -> torch.device:
 
 
 def sent_to(device: torch.device, x: Tensor) -> Tensor:
-    """The host's tensor `x` on `device`. A plain `to` would wait for all that is queued there."""
+    """`x` on `device`. From the host, a plain `to` would wait for all that is queued there."""
+    if not x.is_cpu:
+        return x.to(device)
     if device.type == "cuda" and not torch.compiler.is_compiling():  # which cannot trace pinning
         x = x.pin_memory()
     return x.to(device, non_blocking=True)

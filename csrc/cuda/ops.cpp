@@ -328,6 +328,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cuda, m) {
 
 COVER_FAST_DEVICE_IMPL(cover_fast_cuda, m) {
   m.impl("conv_layer", TORCH_BOX(&conv_layer));
+  m.impl("conv_layer.bare", TORCH_BOX(&conv_layer));
   m.impl("conv_layer_backward", TORCH_BOX(&conv_layer_backward));
   m.impl("additive_attention", TORCH_BOX(&additive_attention));
   m.impl("additive_attention_backward", TORCH_BOX(&additive_attention_backward));

@@ -162,18 +162,18 @@ Tensor dropout(const Tensor& any_x, double rate, const Tensor& seed) {
 
 STABLE_TORCH_LIBRARY_FRAGMENT(cover_fast_cpu, m) {
   for (const char* schema : kSharedSchemas) m.def(schema);
-  // The same kernel, without the autograd rule that Python wraps around the other.
   m.def(
-      "additive_attention.inference(Tensor query, Tensor keys, Tensor values, Tensor v, "
+      "additive_attention.bare(Tensor query, Tensor keys, Tensor values, Tensor v, "
       "Tensor? mask) -> (Tensor, Tensor)");
   m.def("dropout(Tensor x, float rate, Tensor seed) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(cover_fast_cpu, CPU, m) {
   m.impl("conv_layer", TORCH_BOX(&conv_layer));
+  m.impl("conv_layer.bare", TORCH_BOX(&conv_layer));
   m.impl("conv_layer_backward", TORCH_BOX(&conv_layer_backward));
   m.impl("additive_attention", TORCH_BOX(&additive_attention));
-  m.impl("additive_attention.inference", TORCH_BOX(&additive_attention));
+  m.impl("additive_attention.bare", TORCH_BOX(&additive_attention));
   m.impl("additive_attention_backward", TORCH_BOX(&additive_attention_backward));
   m.impl("additive_scores", TORCH_BOX(&additive_scores));
   m.impl("additive_scores_backward", TORCH_BOX(&additive_scores_backward));

@@ -10,7 +10,7 @@ from ops.harness import HAS_GPU
 from torch.utils._pytree import tree_leaves
 from toy import random_model, random_sources
 
-from cover_fast import Engine
+from cover_fast import ConvStack, Engine
 from cover_fast.decoding.options import Request, Sampling, SearchOptions
 from cover_fast.decoding.pytorch.beam import Beam
 from cover_fast.decoding.pytorch.candidates import Candidates
@@ -39,6 +39,13 @@ def test_the_rules_reach_the_device_without_a_wait(prefix, copies):
         rules.bar(barred, 0, beam)
         rules.draw(logits, barred)
     assert copies_from_the_host(tape) == [True] * copies
+
+
+def test_the_convolutions_lengths_reach_the_device_without_a_wait():
+    stack, x = ConvStack(4, device="meta"), torch.empty(2, 3, 4, device="meta")
+    with Tape(captures=False) as tape:
+        stack(x, [3, 1])
+    assert copies_from_the_host(tape) == [True]
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")

@@ -58,7 +58,7 @@ def spoil(monkeypatch, library, damage, op="conv_layer", when=lambda *_: True):
         first, *others = kernel(*arguments)
         return damage(first) if when(*arguments) else first, *others
 
-    spoiled.default = spoiled
+    spoiled.default = spoiled.bare = spoiled
     monkeypatch.setattr(namespace, op, spoiled)
 
 

@@ -44,10 +44,11 @@ _SCHEMAS = {
         " Tensor(a!) next_h, Tensor(b!) next_c) -> ()"
     ),
 }
+_OPS = {launcher.__name__: launcher for launcher in _SCHEMAS} | {"conv_layer.bare": conv.conv_layer}
 
 _library = torch.library.Library("cover_fast_triton", "FRAGMENT")
-for _launcher, _schema in _SCHEMAS.items():
-    _library.define(_launcher.__name__ + _schema)
-    _library.impl(_launcher.__name__, _launcher, "CUDA")
+for _name, _launcher in _OPS.items():
+    _library.define(_name + _SCHEMAS[_launcher])
+    _library.impl(_name, _launcher, "CUDA")
     if triton.knobs.runtime.interpret:
-        _library.impl(_launcher.__name__, _launcher, "CPU")
+        _library.impl(_name, _launcher, "CPU")
