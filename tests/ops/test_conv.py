@@ -55,12 +55,15 @@ def test_drawn_shapes(library):
 def test_widths(variant, channels):
     # On the CPU these take three ways: few rows, many rows, and Winograd's.
     batches = [[2, 0, 5, 1], [*[1] * 35, 2], [23, 0, 1, 2, 20, 22]]
-    if variant.simulated:
+    if variant.simulated and channels > 1:
         if channels == 1000 and variant.library == "triton":
             channels = 136  # as ragged a last tile, in a fiftieth of the time
         batches = batches[:1]
     for lengths in batches:
-        check(variant, draw(variant, len(lengths), max(lengths), channels), lengths)
+        inputs = draw(variant, len(lengths), max(lengths), channels)
+        # One channel's bias has a gradient of one sum, which terms of both signs can cancel.
+        grads = [torch.rand(inputs[0].shape).bfloat16()] if channels == 1 else None
+        check(variant, inputs, lengths, grads=grads)
 
 
 @pytest.mark.slow
