@@ -24,7 +24,7 @@ from cover_fast.ops import kernels
 from cover_fast.ops.triton import conv, step
 
 SERVED = {
-    "conv_layer": SimpleNamespace(conv_layer=SimpleNamespace(default=conv.conv_layer)),
+    "conv_layer": SimpleNamespace(conv_layer=SimpleNamespace(bare=conv.conv_layer)),
     **dict.fromkeys(["step_linear", "step_lstm", "step_recurrence"], step),
 }
 

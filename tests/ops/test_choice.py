@@ -58,7 +58,8 @@ def spoil(monkeypatch, library, damage, op="conv_layer", when=lambda *_: True):
         first, *others = kernel(*arguments)
         return damage(first) if when(*arguments) else first, *others
 
-    spoiled.default = spoiled.bare = spoiled
+    # A dispatch mode looks up the overload that runs by its name, so that one stays real.
+    spoiled.default, spoiled.bare = kernel.default, spoiled
     monkeypatch.setattr(namespace, op, spoiled)
 
 
