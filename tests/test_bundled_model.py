@@ -129,6 +129,19 @@ def test_text_from_programs_and_documents(translator, source):
     assert re.fullmatch(FROM_PROGRAMS[source], text), text
 
 
+@pytest.mark.xfail(strict=True, reason="the model gets these wrong")
+@pytest.mark.parametrize(
+    ("source", "pattern"),
+    [
+        ("Please _read_ this book.", r".* _\w[^_]*_ .*Buch.*"),
+        ("I don't like fish.", r"Ich mag keinen Fisch\."),
+    ],
+)
+def test_known_mistakes(translator, source, pattern):
+    [text] = translator.translate([source])
+    assert re.fullmatch(pattern, text), text
+
+
 @pytest.mark.parametrize("apostrophe", ["&apos;", "&#39;", "\\'", "\u00b4", "\u02bc"])
 def test_an_apostrophe_is_read_however_it_is_written(translator, apostrophe):
     assert translator.translate([f"I don{apostrophe}t like coffee."]) == ["Ich mag keinen Kaffee."]
