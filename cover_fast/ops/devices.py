@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from cover_fast.ops.tracing import is_exporting
+
 
 def checked_device(name: torch.device | str) -> torch.device:
     """The device, or one line on why it cannot be used."""
@@ -26,6 +28,7 @@ def sent_to(device: torch.device, x: Tensor) -> Tensor:
     """`x` on `device`. From the host, a plain `to` would wait for all that is queued there."""
     if not x.is_cpu:
         return x.to(device)
-    if device.type == "cuda" and not torch.compiler.is_compiling():  # which cannot trace pinning
+    # The compiler cannot trace pinning, and an exported graph must not hold it.
+    if device.type == "cuda" and not (torch.compiler.is_compiling() or is_exporting()):
         x = x.pin_memory()
     return x.to(device, non_blocking=True)
